@@ -1,0 +1,1 @@
+"""What will run, in terms that name no framework."""

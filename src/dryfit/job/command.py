@@ -1,0 +1,36 @@
+"""One program as the shell would start it, with its launchers unwrapped."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from dryfit.setting import UNKNOWN, Setting
+
+
+@dataclass(frozen=True)
+class Word:
+    """One argument after expansion. `text` is None if it depends on something that only the cluster knows."""
+
+    text: str | None
+    raw: str  # as typed
+    file: str | None = None
+    line: int | None = None
+    span: tuple[int, int] | None = None  # character offsets into the file's text
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    kind: Literal["script", "module", "executable"]  # python train.py, python -m trl.scripts.sft, swift
+    program: Word
+    args: tuple[Word, ...] = ()
+    cwd: Path
+    env: Mapping[str, Setting[str]] = field(default_factory=dict)  # what the job's own text exports
+    starter: str | None = None  # the word that decides the interpreter: "python3.10", "torchrun", "venv/bin/swift"
+    launcher: Literal["torchrun", "deepspeed", "accelerate", "paddle", "srun"] | None = None
+    launcher_options: Mapping[str, Setting[object]] = field(default_factory=dict)  # accelerate's YAML included
+    processes: Setting[int] = UNKNOWN  # on each node; 1 without a launcher
+    nodes: Setting[int] = UNKNOWN
+    text: str = ""  # the whole command as typed, launchers included

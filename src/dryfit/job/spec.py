@@ -1,0 +1,125 @@
+"""`Job` and its parts. A framework fills in what it knows; `UNKNOWN` makes the rules that need a value skip."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from dryfit.job.command import Command
+from dryfit.job.encoding import Encoder
+from dryfit.setting import UNKNOWN, Origin, Setting
+
+# "preference" trains on pairs (DPO, CPO, ORPO, SimPO); "online" generates while it trains (GRPO, PPO).
+Task = Literal["pretrain", "sft", "preference", "kto", "reward", "online", "generate", "other"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSpec:
+    source: Setting[str] = UNKNOWN  # a folder, a weight file or a hub id
+    revision: str | None = None
+    hub: Literal["huggingface", "modelscope", "paddle"] = "huggingface"
+    tokenizer: Setting[str] = UNKNOWN  # where it is not the model's own
+    adapters: tuple[Setting[str], ...] = ()  # trained adapters that are loaded on top
+    dtype: Setting[str] = UNKNOWN  # of the weights as loaded: "float32", "bfloat16", "float16", or "auto" (the config's)
+    quantization_bits: Setting[int] = UNKNOWN
+    double_quantization: bool = False
+    attention: Setting[str] = UNKNOWN  # "eager", "sdpa", "flash_attention_2", "flash_attention_3"
+    device_map: Setting[object] = UNKNOWN
+    remote_code: Setting[bool] = UNKNOWN
+    rope_scaling: Setting[object] = UNKNOWN
+    added_tokens: Setting[tuple[str, ...]] = UNKNOWN  # that the job adds to the tokenizer
+    resizes_embedding: bool = False  # to the tokenizer's size
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lora:
+    rank: Setting[int] = UNKNOWN
+    dropout: Setting[float] = UNKNOWN
+    targets: Setting[tuple[str, ...] | str] = UNKNOWN  # as PEFT takes them: names, "all-linear" or a pattern
+    modules_to_save: Setting[tuple[str, ...]] = UNKNOWN
+    dtype: str = "float32"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSpec:
+    """One data set. `files` is empty for a hub id or a path that does not exist."""
+
+    source: Setting[str]
+    files: tuple[Path, ...] = ()
+    hub_id: str | None = None
+    subset: str | None = None
+    split: str | None = None
+    role: Literal["train", "eval", "prompts"] = "train"
+    format: Literal["jsonl", "json", "parquet", "csv", "text", "arrow"] | None = None  # None: by extension
+    reader: Literal["datasets", "json-lines"] = "datasets"  # whose strictness applies to BOMs and blank rows
+    first: int | None = None  # only the first so many records are used
+    encoder: Encoder | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sequences:
+    max_length: Setting[int] = UNKNOWN  # the encoder's limit; for generation, on the prompt
+    new_tokens: Setting[int] = UNKNOWN
+    packing: Setting[bool] = UNKNOWN
+    padding: Literal["longest", "max_length", "none"] = "longest"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    batch_size: Setting[int] = UNKNOWN  # on each device
+    eval_batch_size: Setting[int] = UNKNOWN
+    accumulation: Setting[int] = UNKNOWN
+    evaluates: bool = False
+    mixed_precision: Setting[str] = UNKNOWN  # "bf16", "fp16" or "no"
+    optimizer: Setting[str] = UNKNOWN  # by transformers' names, such as "adamw_torch"
+    checkpointing: Setting[bool] = UNKNOWN
+    reentrant: Setting[bool] = UNKNOWN
+    loss: Literal["full", "chunked", "liger"] = "full"
+    reference_model: bool = False  # a second copy of the weights is held
+    generations: Setting[int] = UNKNOWN  # for each prompt
+    output_dir: Setting[str] = UNKNOWN
+    checkpoints_kept: Setting[int] = UNKNOWN  # 0: nothing is saved
+    dataloader_workers: Setting[int] = UNKNOWN
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parallel:
+    processes: Setting[int] = UNKNOWN  # on each node
+    nodes: Setting[int] = UNKNOWN
+    port: Setting[int] = UNKNOWN
+    engine: Literal["ddp", "fsdp", "fsdp2", "deepspeed"] = "ddp"
+    stage: Setting[int] = UNKNOWN  # what is sharded, in ZeRO's numbers, for FSDP too
+    offload_optimizer: bool = False
+    offload_parameters: bool = False
+    deepspeed: Mapping[str, Setting[object]] = field(default_factory=dict)  # its config, by dotted key
+    sequence: Setting[int] = UNKNOWN
+    tensor: Setting[int] = UNKNOWN
+
+    @property
+    def world_size(self) -> int | None:
+        if self.processes.value is None or self.nodes.value is None:
+            return None
+        return self.processes.value * self.nodes.value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    framework: str
+    task: Task
+    command: Command
+    method: Setting[str] = UNKNOWN  # "dpo", "cpo", "grpo"
+    options: Mapping[str, Setting[object]] = field(default_factory=dict)  # by the framework's own names
+    home: Origin = field(default_factory=lambda: Origin("flag"))  # where `fix` adds an option that was a default
+    packages: tuple[str, ...] = ()  # distributions that it needs, the framework's own first
+    model: ModelSpec = field(default_factory=ModelSpec)
+    lora: Lora | None = None
+    data: tuple[DataSpec, ...] = ()
+    sequences: Sequences = field(default_factory=Sequences)
+    training: Training = field(default_factory=Training)
+    parallel: Parallel = field(default_factory=Parallel)
+
+    def option(self, name: str) -> Setting[object]:
+        """An option by the framework's name, unknown if the job has no such option."""
+        return self.options.get(name) or Setting(name, None, known=False)

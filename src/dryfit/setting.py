@@ -1,0 +1,46 @@
+"""A value of the job, together with where it came from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Literal, TypeVar
+
+T = TypeVar("T", covariant=True)
+U = TypeVar("U")
+
+# "default" was read from the job's own script or installed framework; "assumed" comes from dryfit's tables.
+Syntax = Literal["flag", "env", "yaml", "json", "python", "default", "assumed"]
+
+
+@dataclass(frozen=True)
+class Origin:
+    syntax: Syntax
+    file: str | None = None
+    line: int | None = None
+    spelling: str = ""  # the name as it was typed: "--max_length", "NPROC_PER_NODE"
+    key: tuple[str | int, ...] = ()  # the path to it in a YAML or JSON file
+    span: tuple[int, int] | None = None  # name and value, as character offsets into the file's text
+    value_span: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True)
+class Setting(Generic[T]):
+    """`value` is None when it is unset, and also when only the cluster knows it; `known` tells them apart."""
+
+    name: str
+    value: T | None
+    origin: Origin = Origin("assumed")
+    known: bool = True
+
+    @property
+    def given(self) -> bool:
+        """Whether the user wrote it."""
+        return self.origin.syntax not in ("default", "assumed")
+
+    def with_value(self, value: U | None) -> Setting[U]:
+        """The same place, read as another value."""
+        changed: Setting[Any] = replace(self, value=value)  # type: ignore[arg-type]
+        return changed
+
+
+UNKNOWN: Setting[Any] = Setting("", None, known=False)

@@ -1,0 +1,98 @@
+"""Pinned environments that hold the real frameworks. Each is made once and reused.
+
+`tests/envs/NAME.txt` pins every package of one environment. A first line such as `# python: 3.10` asks for another
+interpreter. All that name `torch==2.13.0` share one copy of it, installed by pip.
+
+    python -m tests.support.envs NAME...            make them, and print their interpreters
+    python -m tests.support.envs --lock NAME PIN... write NAME.txt from a few top-level pins
+"""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from filelock import FileLock
+
+PINS = Path(__file__).parents[1] / "envs"
+CACHE = Path(os.environ.get("DRYFIT_TEST_CACHE", Path.home() / ".cache" / "dryfit-tests"))
+TORCH = "torch==2.13.0"
+UV = [sys.executable, "-m", "uv", "--quiet"]
+
+OFFLINE = {
+    "HF_HUB_OFFLINE": "1",
+    "HF_DATASETS_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "DO_NOT_TRACK": "1",
+    "AXOLOTL_DO_NOT_TRACK": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "WANDB_MODE": "disabled",
+    "USE_HF": "1",
+    "MASTER_ADDR": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "OMP_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+}
+
+
+def once(folder, make):
+    """Call `make(folder)` unless an earlier call finished."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not (folder / "ready").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            make(folder)
+            (folder / "ready").touch()
+    return folder
+
+
+def site_packages(folder):
+    return next(folder.glob("lib/python*/site-packages"))
+
+
+def _install_torch(folder):
+    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    subprocess.run([folder / "bin" / "pip", "install", "--quiet", TORCH], check=True)
+
+
+def python(name):
+    """The interpreter of the environment `name`."""
+    text = (PINS / f"{name}.txt").read_text()
+    pins = [line for line in text.splitlines() if line and not line.startswith("#")]
+    version = re.match(r"# python: (\S+)", text)
+
+    def make(folder):
+        subprocess.run([*UV, "venv", "--python", version[1] if version else sys.executable, folder], check=True)
+        own = [pin for pin in pins if pin != TORCH]
+        subprocess.run([*UV, "pip", "install", "--python", folder, "--no-deps", *own], check=True)
+        if TORCH in pins:
+            shared = once(CACHE / TORCH.replace("==", "-"), _install_torch)
+            (site_packages(folder) / "shared-torch.pth").write_text(f"{site_packages(shared)}\n")
+
+    digest = hashlib.sha256(text.encode()).hexdigest()[:8]
+    return once(CACHE / f"{name}-{digest}", make) / "bin" / "python"
+
+
+def activated(name, **extra):
+    """Environment variables that put `name` first on PATH and keep its frameworks offline."""
+    return {**os.environ, **OFFLINE, "PATH": f"{python(name).parent}{os.pathsep}{os.environ['PATH']}", **extra}
+
+
+def lock(name, pins):
+    shared = ["torch", "torchvision", "torchaudio", "triton"]
+    excludes = CACHE / "excludes.txt"
+    excludes.write_text("\n".join(shared))
+    resolve = [*UV, "pip", "compile", "-", "--no-header", "--no-annotate", "--excludes", excludes]
+    resolved = subprocess.run(resolve, input="\n".join(pins), text=True, stdout=subprocess.PIPE, check=True).stdout
+    (PINS / f"{name}.txt").write_text(f"# from: {' '.join(pins)}\n{TORCH}\n{resolved}")
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "--lock":
+        lock(sys.argv[2], sys.argv[3:])
+    else:
+        for argument in sys.argv[1:]:
+            print(python(argument))
