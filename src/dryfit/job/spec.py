@@ -18,11 +18,14 @@ Task = Literal["pretrain", "sft", "preference", "kto", "reward", "online", "gene
 @dataclass(frozen=True, kw_only=True)
 class ModelSpec:
     source: Setting[str] = UNKNOWN  # a folder, a weight file or a hub id
+    config: Mapping[str, object] | None = None  # where the command gives the dimensions, not a config.json
     revision: str | None = None
     hub: Literal["huggingface", "modelscope", "paddle"] = "huggingface"
     tokenizer: Setting[str] = UNKNOWN  # where it is not the model's own
     adapters: tuple[Setting[str], ...] = ()  # trained adapters that are loaded on top
-    dtype: Setting[str] = UNKNOWN  # of the weights as loaded: "float32", "bfloat16", "float16", or "auto" (the config's)
+    dtype: Setting[str] = (
+        UNKNOWN  # of the weights as loaded: "float32", "bfloat16", "float16", or "auto" (the config's)
+    )
     quantization_bits: Setting[int] = UNKNOWN
     double_quantization: bool = False
     attention: Setting[str] = UNKNOWN  # "eager", "sdpa", "flash_attention_2", "flash_attention_3"

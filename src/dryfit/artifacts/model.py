@@ -1,0 +1,199 @@
+"""A model as its config and its weights' headers describe it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from dryfit.artifacts.checkpoint import Tensor, dtype_name, read_tensors
+from dryfit.artifacts.files import HUB_TIMEOUT, Files
+from dryfit.errors import Unreadable
+from dryfit.text import Text
+
+# In the order in which transformers, PEFT and PaddleNLP look for them.
+WEIGHT_NAMES = ("model.safetensors", "pytorch_model.bin", "model_state.pdparams")
+ADAPTER_WEIGHT_NAMES = ("adapter_model.safetensors", "adapter_model.bin")
+
+_CONFIG_KEYS = {
+    "heads": ("num_attention_heads", "n_head", "n_heads", "num_heads", "attention_heads", "decoder_attention_heads"),
+    "kv_heads": ("num_key_value_heads", "multi_query_group_num", "num_kv_heads"),
+    "hidden": ("hidden_size", "n_embd", "d_model", "n_embed", "dim"),
+    "layers": ("num_hidden_layers", "n_layer", "num_layers", "n_layers"),
+    "vocab": ("padded_vocab_size", "vocab_size"),
+    "positions": ("max_position_embeddings", "n_positions", "seq_length", "max_seq_len", "max_sequence_length"),
+}
+_EMBEDDING = re.compile(
+    r"(^|\.)(embed_tokens|wte|word_embeddings|embed_in|tok_embeddings|emb|shared|embeddings)\.weight$"
+)
+_POSITIONS = re.compile(r"(^|\.)(wpe|embed_positions|position_embeddings)\.weight$")
+_OTHER_TOWER = re.compile(r"vis|audio|image|talker|code")
+
+# Model types whose positions index a table of fixed size, with the rows that the table has beyond the config's number
+# and the rows that no position uses. GPT-J and CodeGen are rotary, but gather from a fixed table of angles.
+_LEARNED = {
+    **dict.fromkeys(("gpt2", "gpt", "openai-gpt", "gpt_neo", "gpt_bigcode", "gptj", "codegen", "ctrl"), (0, 0)),
+    **dict.fromkeys(("bert", "distilbert", "electra", "albert", "ernie", "megatron-bert", "pegasus", "marian"), (0, 0)),
+    **dict.fromkeys(("opt", "biogpt", "bart", "mbart", "plbart", "mvp"), (2, 2)),
+    **dict.fromkeys(("roberta", "xlm-roberta", "camembert", "longformer", "mpnet"), (0, 2)),
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    """An embedding or position table. `name` is the tensor or config key that gives its size."""
+
+    rows: int
+    name: str
+    file: str
+    reserved: int = 0
+
+    @property
+    def usable(self) -> int:
+        return self.rows - self.reserved
+
+
+@dataclass(frozen=True)
+class Model:
+    files: Files
+    config: Mapping[str, Any]
+
+    @property
+    def config_file(self) -> str:
+        return str(self.files.local("config.json") or f"{self.files.label}/config.json")
+
+    @property
+    def text_config(self) -> Mapping[str, Any]:
+        """The language model's part of a multimodal config."""
+        for key in ("text_config", "llm_config", "language_config"):
+            if isinstance(self.config.get(key), dict):
+                return {**self.config, **self.config[key]}
+        return self.config
+
+    def key(self, quantity: str) -> str | None:
+        """The config's own name for "heads", "kv_heads", "hidden", "layers", "vocab" or "positions"."""
+        return next((key for key in _CONFIG_KEYS[quantity] if type(self.text_config.get(key)) is int), None)
+
+    def number(self, quantity: str) -> int | None:
+        key = self.key(quantity)
+        if key is None:
+            return self.number("heads") if quantity == "kv_heads" else None
+        return int(self.text_config[key])
+
+    @property
+    def tensors(self) -> Mapping[str, Tensor] | None:
+        """None if the weights are not there or cannot be read; `weights` then says why."""
+        return None if isinstance(self.weights, Unreadable) else self.weights
+
+    @cached_property
+    def weights(self) -> Mapping[str, Tensor] | Unreadable:
+        try:
+            return read_weights(self.files, WEIGHT_NAMES)
+        except Unreadable as error:
+            return error
+
+    @cached_property
+    def embedding(self) -> Table | None:
+        return self._stored(_EMBEDDING) or self._declared("vocab")
+
+    @cached_property
+    def positions(self) -> Table | None:
+        """None for rotary and relative positions, which have no table to overrun."""
+        model_type = str(self.text_config.get("model_type"))
+        if model_type not in _LEARNED or self.text_config.get("position_embedding_type", "absolute") != "absolute":
+            return None
+        extra, reserved = _LEARNED[model_type]
+        return self._stored(_POSITIONS, reserved) or self._declared("positions", extra, reserved)
+
+    def _stored(self, pattern: re.Pattern[str], reserved: int = 0) -> Table | None:
+        for name, tensor in (self.tensors or {}).items():
+            if (
+                pattern.search(name)
+                and len(tensor.shape) == 2
+                and all(tensor.shape)
+                and not _OTHER_TOWER.search(name.replace("coder", ""))
+            ):
+                return Table(tensor.shape[0], name, tensor.file, reserved)
+        return None
+
+    def _declared(self, quantity: str, extra: int = 0, reserved: int = 0) -> Table | None:
+        key = self.key(quantity)
+        return Table(self.text_config[key] + extra, key, self.config_file, reserved) if key else None
+
+
+def open_model(files: Files) -> Model:
+    if files.only:
+        return Model(files, {})
+    config = files.json("config.json") or files.json("model_config.json")
+    if config is None:
+        if files.repo and files.listing is None:
+            raise Unreadable(
+                Text(f"the cache holds no config.json of {files.label}", f"缓存中没有 {files.label} 的 config.json")
+            )
+        inner = sorted(files.folder.glob("**/config.json"))[:3] if files.folder and not files.repo else []
+        hint = ", ".join(str(path.parent) for path in inner)
+        raise Unreadable(
+            Text(
+                f"{files.label} holds no config.json" + (f"; these folders do: {hint}" if hint else ""),
+                f"{files.label} 中没有 config.json" + (f"；以下目录中有：{hint}" if hint else ""),
+            ),
+            "model-not-found",
+            files.label,
+        )
+    return Model(files, config)
+
+
+def read_weights(files: Files, candidates: tuple[str, ...]) -> dict[str, Tensor]:
+    """All tensors of the first of `candidates` that is there, whole or in shards."""
+    for name in (files.only,) if files.only else candidates:
+        if path := files.local(name):
+            return read_tensors(path)
+        if files.local(f"{name}.index.json") and (tensors := _read_shards(files, f"{name}.index.json")):
+            return tensors
+    if files.repo and files.folder is None and any(name.startswith(candidates[0]) for name in files.names()):
+        return _read_hub_headers(files)
+    shards = [name for name in files.names() if re.search(r"-\d+-of-\d+\.(safetensors|bin)$", name)]
+    if shards and not files.repo:
+        message = Text(
+            f"{files.label} holds {shards[0]} but not the index file that lists the shards",
+            f"{files.label} 中有 {shards[0]}，却没有列出各分片的索引文件",
+        )
+        raise Unreadable(message, "checkpoint-corrupt", files.label)
+    raise Unreadable(Text(f"the weights of {files.label} are not on this machine", f"{files.label} 的权重不在本机上"))
+
+
+def _read_shards(files: Files, index: str) -> dict[str, Tensor]:
+    weight_map = (files.json(index) or {}).get("weight_map")
+    shards = sorted(set(map(str, weight_map.values()))) if isinstance(weight_map, dict) else []
+    paths = [path for shard in shards if (path := files.local(shard))]
+    if len(paths) < len(shards):
+        if not paths or files.repo:  # the framework downloads what a cache lacks
+            return {}
+        missing = [shard for shard in shards if not files.local(shard)]
+        message = Text(
+            f"{len(missing)} of the {len(shards)} shards that {index} lists are missing, first {missing[0]}; "
+            "download the model again",
+            f"{index} 列出的 {len(shards)} 个分片中缺少 {len(missing)} 个，第一个是 {missing[0]}；请重新下载模型",
+        )
+        raise Unreadable(message, "checkpoint-corrupt", str(files.local(index)))
+    return {name: tensor for path in paths for name, tensor in read_tensors(path).items()}
+
+
+def _read_hub_headers(files: Files) -> dict[str, Tensor]:
+    import huggingface_hub
+
+    try:
+        metadata = huggingface_hub.get_safetensors_metadata(
+            str(files.repo), revision=files.revision, timeout=HUB_TIMEOUT
+        )
+    except Exception as error:  # see files._asking_hub
+        raise Unreadable(
+            Text(f"the hub did not give the headers of {files.label}", f"Hub 未返回 {files.label} 的权重文件头")
+        ) from error
+    return {
+        name: Tensor(tuple(tensor.shape), dtype_name(tensor.dtype), f"{files.label}/{shard}")
+        for shard, header in metadata.files_metadata.items()
+        for name, tensor in header.tensors.items()
+    }
