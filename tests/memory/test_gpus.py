@@ -1,0 +1,43 @@
+import pytest
+
+from dryfit.errors import UsageError
+from dryfit.memory import gpus
+
+
+@pytest.mark.parametrize(
+    ("typed", "name"),
+    [
+        ("A100", "A100-80GB"),
+        ("a100_40g", "A100-40GB"),
+        ("NVIDIA A100-SXM4-40GB", "A100-40GB"),
+        ("NVIDIA H100 80GB HBM3", "H100-80GB"),
+        ("Tesla T4", "T4-16GB"),
+        ("A10G", "A10G-24GB"),
+        ("4090", "RTX-4090-24GB"),
+        ("NVIDIA GeForce RTX 3090 Ti", "RTX-3090-Ti-24GB"),
+        ("A6000", "RTX-A6000-48GB"),
+    ],
+)
+def test_a_card_is_found_as_people_and_drivers_spell_it(typed, name):
+    assert gpus.find(typed).name == name
+
+
+def test_every_card_is_found_by_its_own_name():
+    assert [gpus.find(card.name) for card in gpus.CARDS] == list(gpus.CARDS)
+
+
+@pytest.mark.parametrize(("typed", "gib"), [("24", 24), ("24GB", 24), ("79.5 GiB", 79.5), ("0.5", 0.5)])
+def test_a_size_has_no_capability(typed, gib):
+    card = gpus.find(typed)
+    assert (card.capacity_bytes, card.capability) == (gib * 2**30, None)
+
+
+def test_a_known_model_in_another_size_keeps_its_capability():
+    card = gpus.find("RTX 4090 48GB")
+    assert (card.capacity_bytes, card.capability) == (48 * 2**30, (8, 9))
+
+
+@pytest.mark.parametrize("typed", ["A101", "", "0", "-24", "nan", "4091"])
+def test_anything_else_is_refused_with_names_to_try(typed):
+    with pytest.raises(UsageError, match=r"a name such as \S+GB"):
+        gpus.find(typed)
