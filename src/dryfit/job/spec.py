@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from dryfit.edits import Edit
 from dryfit.job.command import Command
 from dryfit.job.encoding import Encoder
 from dryfit.setting import UNKNOWN, Origin, Setting
 
 # "preference" trains on pairs (DPO, CPO, ORPO, SimPO); "online" generates while it trains (GRPO, PPO).
 Task = Literal["pretrain", "sft", "preference", "kto", "reward", "online", "generate", "other"]
+Saving = Literal["checkpointing", "fused-loss", "half-weights", "fused-attention", "lora", "4-bit", "sharding"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +30,7 @@ class ModelSpec:
     )
     quantization_bits: Setting[int] = UNKNOWN
     double_quantization: bool = False
+    upcast: Literal["none", "norms", "all"] = "none"  # which unquantised weights k-bit preparation makes float32
     attention: Setting[str] = UNKNOWN  # "eager", "sdpa", "flash_attention_2", "flash_attention_3"
     device_map: Setting[object] = UNKNOWN
     remote_code: Setting[bool] = UNKNOWN
@@ -80,6 +83,8 @@ class Training:
     checkpointing: Setting[bool] = UNKNOWN
     reentrant: Setting[bool] = UNKNOWN
     loss: Literal["full", "chunked", "liger"] = "full"
+    labelled_logits: bool = False  # logits are made only where there are labels
+    gathers_logits: bool = False  # every rank receives every rank's whole logits
     reference_model: bool = False  # a second copy of the weights is held
     generations: Setting[int] = UNKNOWN  # for each prompt
     output_dir: Setting[str] = UNKNOWN
@@ -122,6 +127,10 @@ class Job:
     sequences: Sequences = field(default_factory=Sequences)
     training: Training = field(default_factory=Training)
     parallel: Parallel = field(default_factory=Parallel)
+    savings: Mapping[Saving, tuple[Edit, ...]] = field(
+        default_factory=dict
+    )  # the ways to save memory, as it spells them
+    unmodelled: str = ""  # why its memory cannot be predicted, if so
 
     def option(self, name: str) -> Setting[object]:
         """An option by the framework's name, unknown if the job has no such option."""

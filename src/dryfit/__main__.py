@@ -1,0 +1,3 @@
+from dryfit.cli import main
+
+raise SystemExit(main())

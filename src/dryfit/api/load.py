@@ -1,0 +1,122 @@
+"""From what the user hands over to the jobs in it: script, commands, framework, `Job`."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dryfit import launch
+from dryfit.api.options import JobSource, Options
+from dryfit.api.site import site_of
+from dryfit.context import Context
+from dryfit.errors import Unreadable, UsageError
+from dryfit.frameworks import FRAMEWORKS, recognise
+from dryfit.frameworks.base import Framework
+from dryfit.job.command import Command
+from dryfit.report import Outcome, Skipped, unreadable
+from dryfit.text import Text
+
+MAX_SCRIPT_BYTES = 4_000_000
+READING = Text("the job", "任务本身")
+
+
+@dataclass(frozen=True)
+class LoadedJob:
+    framework: Framework
+    context: Context
+    outcomes: tuple[Outcome, ...]  # from reading it
+
+
+@dataclass(frozen=True)
+class Loaded:
+    script: launch.Script
+    jobs: tuple[LoadedJob, ...]
+    outcomes: tuple[Outcome, ...]  # of the script as a whole
+
+
+def load(job: JobSource, options: Options) -> Loaded:
+    script = read(job, Path(options.cwd or ".").absolute())
+    jobs: list[LoadedJob] = []
+    outcomes: list[Outcome] = list(script.outcomes)
+    for command in script.commands:
+        if framework := recognise(command):
+            site = site_of(command, options)
+            try:
+                spec, seen = framework.read(command, site)
+                jobs.append(LoadedJob(framework, Context(spec, site), tuple(seen)))
+            except Unreadable as error:
+                outcomes.append(unreadable(READING, error))
+        elif command.kind != "executable" or command.launcher:
+            outcomes.append(_unrecognised(command))
+    if not jobs and not outcomes:
+        outcomes.append(_unrecognised(script.commands[-1] if script.commands else None))
+    return Loaded(script, tuple(jobs), tuple(outcomes))
+
+
+def read(job: JobSource, cwd: Path) -> launch.Script:
+    if isinstance(job, Sequence) and not isinstance(job, str):
+        return launch.read_argv([os.fspath(word) for word in job], cwd)
+    name = os.fspath(job)
+    if not os.path.isfile(cwd / name):  # noqa: PTH113 (Path's raises for a command's text, as a name too long)
+        if isinstance(job, str) and re.search(r"\s", name) and not re.fullmatch(r"(?!.*\s-)\S*/.*\.(sh|ya?ml)", name):
+            return launch.read_script(name, None, cwd)
+        raise UsageError(Text(f"{name} is not a file", f"{name} 不是文件"))
+    suffix = Path(name).suffix.lower()
+    if suffix == ".py":
+        return launch.read_argv(["python", name], cwd)
+    if suffix in (".yaml", ".yml", ".json"):
+        return launch.read_argv(_command_for(name, cwd), cwd)
+    with (cwd / name).open("rb") as file:
+        return launch.read_script(decode_script(file.read(MAX_SCRIPT_BYTES + 1), name), name, cwd)
+
+
+def decode_script(content: bytes, name: str) -> str:
+    if len(content) > MAX_SCRIPT_BYTES:
+        raise UsageError(
+            Text(
+                f"{name} is over {MAX_SCRIPT_BYTES:,} bytes, too large for a launch script",
+                f"{name} 超过 {MAX_SCRIPT_BYTES:,} 字节，不像是启动脚本",
+            )
+        )
+    try:
+        return content.decode("utf-8")
+    except UnicodeDecodeError as error:
+        raise UsageError(
+            Text(
+                f"{name} is not UTF-8 text (byte {error.start}); save it as UTF-8",
+                f"{name} 不是 UTF-8 文本（第 {error.start} 字节）；请另存为 UTF-8",
+            )
+        ) from error
+
+
+def _command_for(name: str, cwd: Path) -> list[str]:
+    from dryfit.options import load_config
+
+    try:
+        config = load_config(cwd / name)
+    except Unreadable as error:
+        raise UsageError(error.message) from error
+    for framework in FRAMEWORKS.values():
+        if argv := framework.command_for(config, name):
+            return argv
+    raise UsageError(
+        Text(
+            f"{name} is not the config of a framework that dryfit knows; give the command that uses it after `--`",
+            f"{name} 不是 dryfit 认识的框架的配置；请在 `--` 之后给出使用它的命令",
+        )
+    )
+
+
+def _unrecognised(command: Command | None) -> Skipped:
+    if command is None:
+        return Skipped(READING, Text("it starts no program", "其中没有启动任何程序"))
+    return Skipped(
+        command.program.text or command.program.raw,
+        Text(
+            "not a framework or a script that dryfit can read; `dryfit rehearse` and `dryfit run` take any program",
+            "不是 dryfit 能读懂的框架或脚本；`dryfit rehearse` 和 `dryfit run` 适用于任何程序",
+        ),
+    )

@@ -1,0 +1,23 @@
+"""What the user can say beside the job."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+StrPath = str | os.PathLike[str]
+JobSource = StrPath | Sequence[str]  # a file, a command's text, or its words
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    cwd: StrPath | None = None  # the folder that the job starts in; default: the current one
+    python: StrPath | None = None
+    requirements: StrPath | None = None
+    gpu: str | float | None = None
+    tokenizer: StrPath | Sequence[StrPath] = ()
+    ignore: Sequence[str] = ()
+    ray: str | None = None
+    runs_here: bool = False  # the job is about to start on this machine
+    progress: Callable[[int, int], None] | None = None

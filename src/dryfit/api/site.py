@@ -1,0 +1,70 @@
+"""Works out where a command will run: its packages, its card, and whether that is this machine."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from dryfit.api.options import Options
+from dryfit.artifacts.environment import Environment, find_interpreter, from_interpreter, from_requirements
+from dryfit.artifacts.machine import Gpu, this_machine
+from dryfit.context import Site
+from dryfit.errors import UsageError
+from dryfit.job.command import Command
+from dryfit.text import Text
+
+
+def site_of(command: Command, options: Options) -> Site:
+    elsewhere = options.requirements is not None or options.gpu is not None
+    machine = this_machine() if options.runs_here or not elsewhere else None
+    cards = machine.gpus if machine else ()
+    tokenizers = [options.tokenizer] if isinstance(options.tokenizer, str | os.PathLike) else options.tokenizer
+    for path in tokenizers:
+        if not Path(path).exists():
+            raise UsageError(Text(f"--tokenizer {path} does not exist", f"--tokenizer {path} 不存在"))
+    return Site(
+        environment=environment_of(command, options),
+        gpu=_named(options.gpu)
+        if options.gpu is not None
+        else min(cards, key=lambda g: g.capacity_bytes, default=None),
+        this_machine=machine if options.runs_here or cards else None,
+        tokenizers=tuple(Path(path).absolute() for path in tokenizers),
+        ray=options.ray,
+        progress=options.progress,
+    )
+
+
+def environment_of(command: Command, options: Options) -> Environment:
+    if options.requirements is not None:
+        return from_requirements(Path(options.requirements))
+    interpreter = interpreter_of(command, options)
+    if interpreter is None:
+        return Environment()
+    exported = command.env["PYTHONPATH"].value if "PYTHONPATH" in command.env else os.environ.get("PYTHONPATH")
+    extra = [command.cwd / part for part in (exported or "").split(os.pathsep) if part]
+    if command.kind == "module":
+        extra.insert(0, command.cwd)
+    elif command.kind == "script" and command.program.text:
+        extra.insert(0, (command.cwd / command.program.text).parent)
+    environment = from_interpreter(interpreter, tuple(extra))
+    # A laptop's own Python, with no deep-learning library at all, is not where the job will run.
+    trains = any(environment.has(name) for name in ("torch", "paddlepaddle", "paddlepaddle-gpu", "transformers"))
+    return environment if trains or options.python or options.runs_here else replace(Environment(), paths=tuple(extra))
+
+
+def interpreter_of(command: Command, options: Options) -> Path | None:
+    if options.python is None:
+        search_path = command.env["PATH"].value if "PATH" in command.env else None
+        return find_interpreter(command.starter or "python", command.cwd, search_path)
+    given = Path(options.python)
+    interpreter = find_interpreter(str(given / "bin" / "python" if given.is_dir() else options.python), Path.cwd())
+    if interpreter is None:
+        raise UsageError(Text(f"--python {given} is not a Python interpreter", f"--python {given} 不是 Python 解释器"))
+    return interpreter
+
+
+def _named(gpu: str | float) -> Gpu:
+    from dryfit.memory.gpus import find
+
+    return find(str(gpu))

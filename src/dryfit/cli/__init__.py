@@ -1,0 +1,40 @@
+"""The command line. Each subcommand is the module of its name, imported only when it is used."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from dryfit.cli.parser import parse
+from dryfit.errors import Unreadable, UsageError
+from dryfit.text import localise
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    args = parse(words)
+    try:
+        code = int(import_module(f"dryfit.cli.{args.subcommand}").execute(args))
+        sys.stdout.flush()
+    except (UsageError, Unreadable) as error:
+        from dryfit.redact import secrets
+
+        print(f"dryfit: {secrets(localise(error.message, args.lang))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
+        return 141
+    except Exception:
+        from dryfit.cli.crash import crash_report
+
+        print(crash_report(words), file=sys.stderr)
+        return 3
+    return code

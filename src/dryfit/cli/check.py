@@ -1,0 +1,13 @@
+"""`dryfit check`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from dryfit.api.check import check
+from dryfit.cli.jobs import job_of, options_of
+from dryfit.cli.output import emit
+
+
+def execute(args: Namespace) -> int:
+    return emit(check(job_of(args), **options_of(args)), args)

@@ -1,0 +1,20 @@
+"""What dryfit prints when the bug is its own."""
+
+from __future__ import annotations
+
+import platform
+import shlex
+import traceback
+from importlib.metadata import version
+
+from dryfit import redact
+
+
+def crash_report(argv: list[str]) -> str:
+    report = (
+        "This is a bug in dryfit, not in your job. Please report it, with the text below.\n"
+        "这是 dryfit 自身的缺陷，与你的任务无关。请附上以下内容反馈。\n\n"
+        f"```text\ndryfit {version('dryfit')}, Python {platform.python_version()}, {platform.platform()}\n"
+        f"$ dryfit {shlex.join(argv)}\n\n{traceback.format_exc()}```"
+    )
+    return redact.homes(redact.secrets(report))

@@ -1,0 +1,35 @@
+"""The job and its options, from the parsed command line."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from dryfit.api.load import MAX_SCRIPT_BYTES, decode_script
+from dryfit.api.options import JobSource
+from dryfit.cli.progress import progress_bar
+from dryfit.cli.project import ignored
+from dryfit.errors import UsageError
+from dryfit.text import Text
+
+
+def job_of(args: Namespace) -> JobSource:
+    if bool(args.job) == bool(args.command):
+        raise UsageError(
+            Text(
+                "give one job: a script or config file, - for standard input, or -- followed by the command",
+                "请给出一个任务：脚本或配置文件、表示标准输入的 -，或在 -- 之后写出命令",
+            )
+        )
+    if args.job == "-":
+        return decode_script(sys.stdin.buffer.read(MAX_SCRIPT_BYTES + 1), "-").rstrip("\n") + "\n"
+    return list(args.command) or Path(args.job)
+
+
+def options_of(args: Namespace) -> dict[str, Any]:
+    """Keyword arguments for `Options`, and so for `check` and the other pipelines."""
+    given = {name: getattr(args, name, None) for name in ("python", "requirements", "gpu", "tokenizer", "ray")}
+    options = {name: value for name, value in given.items() if value is not None}
+    return {**options, "ignore": ignored(args), "progress": progress_bar(args.lang)}

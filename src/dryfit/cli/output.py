@@ -1,0 +1,61 @@
+"""Writes a report where and how the user asked."""
+
+from __future__ import annotations
+
+import io
+import json
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from dryfit.cli.project import ignored
+from dryfit.errors import UsageError
+from dryfit.render.document import document
+from dryfit.report import Report
+from dryfit.text import Text
+
+EXIT_CODES = {"pass": 0, "fail": 1, "unknown": 2}
+
+
+def emit(report: Report, args: Namespace, stream: IO[str] | None = None) -> int:
+    """Write to `--output`, else to `stream` or standard output, and give the exit code."""
+    report = report.ignoring(ignored(args))
+    content = document(report, args.lang, shared=args.format in ("markdown", "html"))
+    with destination(args, stream) as out:
+        if args.format == "json":
+            print(json.dumps(content, indent=2, ensure_ascii=False), file=out)
+        elif args.format == "markdown":
+            from dryfit.render.markdown import markdown
+
+            out.write(markdown(content, args.lang))
+        elif args.format == "html":
+            from dryfit.render.html import html
+
+            out.write(html(content, args.lang))
+        else:
+            from dryfit.render.text import console_for, write_text
+
+            write_text(content, args.lang, console_for(out), time.perf_counter() - args.started)
+    return EXIT_CODES[report.verdict]
+
+
+@contextmanager
+def destination(args: Namespace, stream: IO[str] | None = None) -> Iterator[IO[str]]:
+    if not args.output:
+        stream = stream or sys.stdout
+        if args.format != "text" and isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8")
+        yield stream
+        return
+    buffer = io.StringIO()
+    yield buffer
+    try:
+        Path(args.output).write_text(buffer.getvalue(), "utf-8")
+    except OSError as error:
+        print(buffer.getvalue(), end="", file=stream or sys.stdout)  # a long run's report is not to be lost
+        message = Text(f"cannot write {args.output}: {error.strerror}", f"无法写入 {args.output}：{error.strerror}")
+        raise UsageError(message) from error

@@ -1,0 +1,103 @@
+"""Every subcommand and option. This module imports nothing heavy, so `--help` is instant."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import time
+from typing import Any
+
+_JOB_HELP = "a shell script, a framework's YAML or JSON, a Python script, - for standard input, or -- COMMAND..."
+_FILE = {"bash": "_shtab_compgen_files", "zsh": "_files", "tcsh": "f"}  # how shtab marks a path
+
+
+def _positive(text: str) -> float:
+    if not float(text) > 0:
+        raise ValueError(text)
+    return float(text)
+
+
+_positive.__name__ = "positive number"  # argparse names the type in its error
+
+_ARGUMENTS: dict[str, dict[str, Any]] = {
+    "job": {"nargs": "?", "metavar": "JOB", "help": _JOB_HELP},
+    "logs": {"nargs": "+", "metavar": "LOG", "help": "log files, folders, or - for standard input"},
+    "id": {"nargs": "?", "metavar": "ID", "help": "the cause whose page to show"},
+    "shell": {"choices": ["bash", "zsh", "tcsh"]},
+    "--job": {"metavar": "JOB", "help": "the job that crashed, to turn a likely cause into a proven one"},
+    "--out": {"metavar": "DIR", "required": True, "help": "a new or empty folder for the corrected job"},
+    "--record": {"metavar": "N", "type": int, "default": 1, "help": "the record to show, from 1"},
+    "--python": {"metavar": "PATH", "help": "the job's interpreter (default: the one its command would start)"},
+    "--requirements": {"metavar": "FILE", "help": "`pip freeze` output of the machine that the job will run on"},
+    "--gpu": {"metavar": "NAME|GIB", "help": "the target card, such as A100-80GB or 24 (default: this machine's)"},
+    "--tokenizer": {
+        "metavar": "PATH",
+        "action": "append",
+        "default": [],
+        "help": "a tokenizer, where the job names none",
+    },
+    "--ray": {"metavar": "ADDRESS", "help": "spread the scan of the data over this Ray cluster"},
+    "--no-check": {"action": "store_true", "help": "start the job without checking it first"},
+    "--hang-timeout": {"metavar": "SECONDS", "type": _positive, "help": "report a job that stalls for this long"},
+    "--run-dir": {"metavar": "DIR", "help": "keep the run's records here; several nodes share one folder"},
+    "--format": {
+        "choices": ["text", "json", "markdown", "html"],
+        "default": "text",
+        "help": "markdown and html are for sharing",
+    },
+    "--output": {"metavar": "FILE", "help": "write the report to this file"},
+    "--lang": {"choices": ["en", "zh"], "help": "the report's language (default: from the locale)"},
+    "--ignore": {"metavar": "ID", "action": "append", "default": [], "help": "drop a cause; repeatable"},
+}
+_JOB = "job --python --tokenizer"
+_REPORT = "--format --output --lang --ignore"
+_COMMANDS = {
+    "check": ("find the job's mistakes without running it", f"{_JOB} --requirements --gpu --ray {_REPORT}"),
+    "fix": ("write a corrected job into a folder, then check that", f"{_JOB} --out --requirements --gpu {_REPORT}"),
+    "show": ("show a record as the model will see it", f"{_JOB} --record --requirements {_REPORT}"),
+    "rehearse": ("run the real program on the CPU with a miniature model", f"{_JOB} {_REPORT}"),
+    "run": ("check, run under guards, explain a crash", f"{_JOB} --gpu --no-check --hang-timeout --run-dir {_REPORT}"),
+    "explain": (
+        "name the root cause in a crashed job's log",
+        f"logs --job --python --requirements --tokenizer {_REPORT}",
+    ),
+    "causes": ("list the causes, or show one's page", "id --format --output --lang"),
+    "demo": ("write a small broken job to a temporary folder and check it", _REPORT),
+    "completion": ("print a shell completion script", "shell"),
+}
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(f"dryfit {version('dryfit')}")
+        parser.exit()
+
+
+def build() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="dryfit",
+        description="Says which two things disagree in a language-model job, where, and what to change.",
+        epilog="Start with `dryfit demo`, or put `dryfit check --` in front of your launch command.",
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    subparsers = parser.add_subparsers(dest="subcommand", metavar="COMMAND", required=True)
+    for name, (summary, arguments) in _COMMANDS.items():
+        subparser = subparsers.add_parser(
+            name, help=summary, description=summary.capitalize() + ".", allow_abbrev=False
+        )
+        for argument in arguments.split():
+            action = subparser.add_argument(argument, **_ARGUMENTS[argument])
+            if action.metavar in ("JOB", "LOG", "PATH", "FILE", "DIR"):
+                action.complete = _FILE  # type: ignore[attr-defined]
+    return parser
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    """The words after `--` are the job's, and become `command`."""
+    own, command = (argv[: argv.index("--")], argv[argv.index("--") + 1 :]) if "--" in argv else (argv, [])
+    args = build().parse_args(own, argparse.Namespace(command=command, started=time.perf_counter(), lang=None))
+    locale = next(filter(None, map(os.environ.get, ("LC_ALL", "LC_MESSAGES", "LANG"))), "")
+    args.lang = args.lang or ("zh" if locale.lower().startswith("zh") else "en")
+    return args

@@ -1,0 +1,14 @@
+"""The frameworks that dryfit reads. A new one is one module and one line here."""
+
+from __future__ import annotations
+
+from dryfit.frameworks.base import Framework, Match
+from dryfit.job.command import Command
+
+FRAMEWORKS: dict[str, Framework] = {}
+
+
+def recognise(command: Command) -> Framework | None:
+    matches = [(framework.recognise(command), framework) for framework in FRAMEWORKS.values()]
+    match, framework = max(matches, key=lambda pair: pair[0])
+    return framework if match > Match.NO else None
