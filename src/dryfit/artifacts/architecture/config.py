@@ -1,0 +1,159 @@
+"""Reads an `Architecture` from a config.json."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dryfit.artifacts.architecture.families import FAMILIES, Family
+from dryfit.artifacts.architecture.layout import Architecture, Experts
+
+# Each of these adds or removes modules in a way that `Family` does not describe.
+_VARIANTS = {"add_cross_attention": True, "qk_layernorm": True, "layer_norm_elementwise_affine": False}
+_MOST_MODULES = 1_000_000
+
+
+class _Incomplete(Exception):
+    """The config lacks a number, or holds something else in its place."""
+
+
+@dataclass(frozen=True)
+class _Config:
+    given: Mapping[str, Any]
+    family: Family
+
+    def get(self, *keys: str) -> Any:
+        """The first of several spellings that the config sets; failing that, the family's default."""
+        sources = (self.given, {key: value for key, value in self.family.defaults.items() if key not in self.given})
+        return next((source[key] for source in sources for key in keys if source.get(key) is not None), None)
+
+    def count(self, *keys: str, otherwise: int | None = None) -> int:
+        value = self.get(*keys) or otherwise
+        if type(value) is not int or value < 0:
+            raise _Incomplete
+        return value
+
+    def share(self, *keys: str) -> float:
+        value = self.get(*keys)
+        return value if isinstance(value, int | float) else 0.0
+
+    def says(self, switch: bool | str) -> bool:
+        return bool(self.get(switch) if isinstance(switch, str) else switch)
+
+
+def describe(config: Mapping[str, Any]) -> Architecture | None:
+    """None for a model that is not modelled."""
+    model_type = str(config.get("model_type"))
+    try:
+        if model_type == "gemma3":
+            return _gemma3(config)
+        if model_type not in FAMILIES or any(config.get(key) is value for key, value in _VARIANTS.items()):
+            return None
+        return _decoder(model_type, _Config(config, FAMILIES[model_type]))
+    except _Incomplete:
+        return None
+
+
+def _decoder(model_type: str, config: _Config) -> Architecture:
+    family = config.family
+    hidden = config.count("hidden_size", "n_embd")
+    heads = config.count("num_attention_heads", "n_head")
+    layers = config.count("num_hidden_layers", "n_layer")
+    if layers * config.count("num_local_experts", "num_experts", otherwise=1) > _MOST_MODULES:
+        raise _Incomplete
+    width = config.count("word_embed_proj_dim", otherwise=hidden)
+    norm_first = config.get("do_layer_norm_before") is not False
+    rwkv_version = _rwkv_version(config) if model_type == "rwkv" else None
+    absent = {
+        "project_in": width == hidden,
+        "project_out": width == hidden,
+        "final_norm": not norm_first or config.says("_remove_final_layer_norm"),
+        "attention_gate": rwkv_version not in (5, 6),
+        "mlp_gate": rwkv_version == 7,
+    }
+    positions = config.count("n_positions", "max_position_embeddings") if "positions" in family.names else 0
+    window = None if config.get("use_sliding_window") is False else config.count("sliding_window", otherwise=0) or None
+    return Architecture(
+        model_type=model_type,
+        family=family,
+        layers=layers,
+        hidden=hidden,
+        heads=heads,
+        kv_heads=1 if config.says("multi_query") else config.count("num_key_value_heads", otherwise=heads),
+        head_dim=config.count("head_dim", otherwise=hidden // heads),
+        intermediate=config.count(
+            "intermediate_size",
+            "ffn_dim",
+            "n_inner",
+            otherwise=4 * hidden if "n_positions" in family.defaults else None,
+        ),
+        vocab=config.count("vocab_size"),
+        embedding_width=width,
+        positions=positions + (2 if model_type == "opt" else 0),
+        tied=config.says("tie_word_embeddings"),
+        biased=frozenset(role for role, switch in family.biases.items() if config.says(switch)),
+        absent=frozenset(role for role, missing in absent.items() if missing),
+        activation=str(config.get("hidden_activation", "hidden_act", "activation_function") or "silu"),
+        parallel=config.says(family.parallel),
+        norm_first=norm_first,
+        partial_rotary=0 < config.share("partial_rotary_factor", "rotary_pct") < 1,
+        attention_dropout=config.share("attention_dropout", "attn_pdrop"),
+        residual_dropout=config.share("resid_pdrop", "hidden_dropout", "residual_dropout", "dropout"),
+        embedding_dropout=config.share("embd_pdrop", "hidden_dropout", "embedding_dropout"),
+        attention_softcap=config.says("attn_logit_softcapping"),
+        logit_softcap=config.says("final_logit_softcapping"),
+        window=window,
+        sliding_layers=_sliding_layers(model_type, config, layers) if window else frozenset(),
+        experts=_experts(config, layers) if "num_experts_per_tok" in family.defaults else None,
+        rwkv_version=rwkv_version,
+        tower_parameters=0,
+    )
+
+
+def _rwkv_version(config: _Config) -> int:
+    """transformers' own RWKV has other names, and no version in its config."""
+    major = str(config.get("rwkv_version"))[:1]
+    if major not in ("4", "5", "6", "7"):
+        raise _Incomplete
+    return int(major)
+
+
+def _sliding_layers(model_type: str, config: _Config, layers: int) -> frozenset[int]:
+    if isinstance(kinds := config.get("layer_types"), list):
+        return frozenset(index for index, kind in enumerate(kinds) if kind == "sliding_attention")
+    period = config.count(
+        "sliding_window_pattern", otherwise={"gemma2": 2, "gemma3_text": 6, "olmo3": 4}.get(model_type, 0)
+    )
+    first = config.count("max_window_layers", otherwise=0)
+    return frozenset(index for index in range(first, layers) if not period or (index + 1) % period)
+
+
+def _experts(config: _Config, layers: int) -> Experts:
+    step = config.count("decoder_sparse_step", otherwise=1)
+    listed = config.get("mlp_only_layers")
+    dense = listed if isinstance(listed, list) else []
+    return Experts(
+        count=config.count("num_local_experts", "num_experts"),
+        per_token=config.count("num_experts_per_tok"),
+        intermediate=config.count("moe_intermediate_size", "intermediate_size"),
+        shared_intermediate=config.count("shared_expert_intermediate_size", otherwise=0),
+        dense_layers=frozenset(index for index in range(layers) if index in dense or (index + 1) % step),
+    )
+
+
+def _gemma3(config: Mapping[str, Any]) -> Architecture:
+    """Gemma 3 from 4B up is a text decoder beside a SigLIP tower."""
+    text, vision = config.get("text_config"), config.get("vision_config")
+    if not isinstance(text, dict) or not isinstance(vision, dict):
+        raise _Incomplete
+    names = {"embedding": "model.language_model.embed_tokens", "final_norm": "model.language_model.norm"}
+    family = FAMILIES["gemma3_text"].but(names=names, layers="model.language_model.layers", lora_targets=())
+    decoder = _decoder("gemma3_text", _Config(text, family))
+    tower = _Config(vision, Family(names={}, defaults={"image_size": 224, "patch_size": 16}))
+    width, inner, patch = tower.count("hidden_size"), tower.count("intermediate_size"), tower.count("patch_size")
+    layer = 4 * width * (width + 1) + 2 * width * inner + inner + 5 * width
+    embeddings = (3 * patch**2 + 1 + (tower.count("image_size") // patch) ** 2) * width
+    last_norm_and_projector = 3 * width + width * decoder.hidden
+    size = tower.count("num_hidden_layers") * layer + embeddings + last_norm_and_projector
+    return replace(decoder, model_type="gemma3", tower_parameters=size)
