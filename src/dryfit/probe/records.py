@@ -1,0 +1,53 @@
+"""The run record: one JSON object a line, appended by all of a node's processes to one file."""
+
+from __future__ import annotations
+
+import os
+import time
+
+SCHEMA = 1
+FOLDER_VARIABLE = "DRYFIT_RUN"
+
+# The files in a node's folder, beside one ring for each rank.
+RECORDS = "records.jsonl"
+PULSE = "pulse"  # touched while any process makes progress
+STACK_REQUEST = "stacks-wanted"  # touched by the supervisor
+
+MAX_BYTES = 16 << 20
+ROUTINE_BYTES = 12 << 20  # the rest is kept for what went wrong
+_ROUTINE = ("start", "guard", "used", "site", "group", "joined", "stacks")
+
+joined_rank: int | None = None  # set once torch.distributed knows better than the environment
+
+
+def folder() -> str | None:
+    return os.environ.get(FOLDER_VARIABLE)
+
+
+def rank() -> int | None:
+    if joined_rank is not None:
+        return joined_rank
+    text = os.environ.get("RANK") or os.environ.get("PADDLE_TRAINER_ID") or ""
+    return int(text) if text.isdigit() else None
+
+
+def write(kind: str, **fields: object) -> None:
+    """Record something about this process. Does nothing outside a run."""
+    node = folder()
+    if node:
+        append(node, kind, {"pid": os.getpid(), "rank": rank(), **fields})
+
+
+def append(node: str, kind: str, fields: dict[str, object]) -> None:
+    """Never raises: a full disk costs the record, not the job."""
+    import json
+
+    record = {"schema": SCHEMA, "kind": kind, "time": time.time(), **fields}
+    # The leading newline ends a line that a full disk cut short.
+    line = ("\n" + json.dumps(record, default=str)).encode()
+    try:
+        with open(os.path.join(node, RECORDS), "ab", buffering=0) as file:
+            if file.tell() + len(line) <= (ROUTINE_BYTES if kind in _ROUTINE else MAX_BYTES):
+                file.write(line + b"\n")
+    except OSError:
+        pass
