@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, NamedTuple, Protocol
+from itertools import groupby
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
+T = TypeVar("T")
 Record = Mapping[str, Any]
 
 
@@ -27,6 +29,7 @@ class Row(NamedTuple):
     parts: Sequence[Part]
     side: str = ""  # "chosen" or "rejected"
     dropped: bool = False  # the framework leaves it out for its length
+    labels: Sequence[int] = ()  # only where the data brings labels of its own
 
 
 class Rejection(NamedTuple):
@@ -42,6 +45,8 @@ class Rejection(NamedTuple):
 class Encoded:
     rows: list[Row] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
+    pretokenized: bool = False  # the ids come from the data, so the tokenizer's size does not bound them
+    stops: set[int] = field(default_factory=set)  # ids that the framework makes generation stop at
 
 
 class Encoder(Protocol):
@@ -53,3 +58,71 @@ class Encoder(Protocol):
 
     def encode(self, records: Sequence[Record], tokenizer: Any) -> Encoded:
         """`tokenizer` is the job's `artifacts.tokenizer.Tokenizer`. Without one it is None: give rejections only."""
+
+
+class Reject(Exception):
+    """Raised while reading one record; `accepted` turns it into a `Rejection`."""
+
+    def __init__(self, reason: str, cause: str = "dataset-schema", fatal: bool = True) -> None:
+        super().__init__(reason, cause, fatal)
+        self.reason = reason
+        self.cause = cause
+        self.fatal = fatal
+
+
+def accepted(records: Iterable[Record], read: Callable[[Record], T], encoded: Encoded) -> Iterator[tuple[int, T]]:
+    """Each record's index and `read(record)`. Those that it rejects go to `encoded` instead."""
+    for index, record in enumerate(records):
+        try:
+            yield index, read(record)
+        except Reject as reject:
+            encoded.rejections.append(Rejection(index, reject.cause, reject.reason, reject.fatal))
+
+
+def length(parts: Iterable[Part]) -> int:
+    """The tokens that are not cut."""
+    return sum([len(ids) for ids, mark in parts if mark <= Mark.TRAINED])
+
+
+def kept_ids(parts: Iterable[Part]) -> list[int]:
+    return [token for ids, mark in parts if mark <= Mark.TRAINED for token in ids]
+
+
+def cut(parts: Sequence[Part], limit: int | None, keep: Literal["start", "end"] = "start") -> Sequence[Part]:
+    """Mark all but the first or last `limit` tokens as cut. What is already cut stays so, and does not count."""
+    if limit is None or length(parts) <= limit:
+        return parts
+    if keep == "end":
+        return _mirrored(cut(_mirrored(parts), limit))
+    room = max(limit, 0)
+    result: list[Part] = []
+    for ids, mark in parts:
+        if mark > Mark.TRAINED:
+            result.append((ids, mark))
+            continue
+        result += [(ids[:room], mark), (ids[room:], Mark.CUT_TRAINED if mark else Mark.CUT_MASKED)]
+        room = max(room - len(ids), 0)
+    return [part for part in result if part[0]]
+
+
+def _mirrored(parts: Sequence[Part]) -> list[Part]:
+    return [(ids[::-1], mark) for ids, mark in reversed(parts)]
+
+
+def marked(ids: Sequence[int], trained: Iterable[tuple[int, int]]) -> list[Part]:
+    """Parts in which only the spans `trained`, given in order as (first, past the last), have a loss."""
+    parts: list[Part] = []
+    done = 0
+    for start, end in trained:
+        start = max(start, done)
+        parts += [(ids[done:start], Mark.MASKED), (ids[start:end], Mark.TRAINED)]
+        done = max(start, end)
+    return [part for part in (*parts, (ids[done:], Mark.MASKED)) if part[0]]
+
+
+def from_mask(ids: Sequence[int], mask: Iterable[object]) -> list[Part]:
+    """Parts in which a token has a loss where `mask` is true."""
+    return [
+        ([token for token, _ in run], Mark.TRAINED if trained else Mark.MASKED)
+        for trained, run in groupby(zip(ids, mask, strict=False), key=lambda pair: bool(pair[1]))
+    ]

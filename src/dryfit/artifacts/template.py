@@ -1,0 +1,196 @@
+"""Chat templates, rendered as transformers renders them.
+
+Jinja in a sandbox is the authority. MiniJinja is several times faster but differs in corners, so it renders only
+conversations of plain text, and only shapes of conversation on which the two have been seen to agree.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from functools import cached_property, lru_cache
+from typing import Any, NoReturn
+
+from dryfit.errors import Unreadable
+from dryfit.job.encoding import Reject
+from dryfit.text import Text
+
+Message = dict[str, Any]
+
+MAX_STEPS = 2_000_000  # of MiniJinja, before the sandbox takes over
+MAX_SHAPES = 4096
+GENERATION = re.compile(r"\{%([-+]?)\s*(end)?generation\s*([-+]?)%\}")
+# Unicode reserves these two for a program's internal use.
+_OPEN, _CLOSE = "\ufdd0", "\ufdd1"
+_CONTINUE = "CONTINUE_FINAL_MESSAGE_TAG "
+_REASONING = ("reasoning_content", "thinking", "reasoning")
+_SHAPE_ITEM = (str, bool, type(None))
+
+
+class TemplateRejects(Reject):
+    """transformers would raise on this conversation."""
+
+    def __init__(self, reason: str, cause: str = "chat-template-error", fatal: bool = True) -> None:
+        super().__init__(reason, cause, fatal)
+
+
+class _Raised(Exception):
+    """By the template itself."""
+
+
+def _raise(message: object) -> NoReturn:
+    raise _Raised(message)
+
+
+def _to_json(
+    value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
+) -> str:
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
+
+
+_FILTERS = {"tojson": _to_json}
+_FUNCTIONS = {"raise_exception": _raise, "strftime_now": lambda pattern: datetime.now().strftime(pattern)}
+
+
+class Template:
+    def __init__(self, source: str, constants: dict[str, Any]) -> None:
+        self.source = source
+        self.constants = constants
+        self._agrees: dict[tuple[object, ...], bool] = {}
+
+    def render(self, messages: Sequence[Message], variables: dict[str, Any]) -> str:
+        shape = _shape(messages, variables)
+        agrees = self._agrees.get(shape)
+        if agrees and (text := self._render_fast(messages, variables)) is not None:
+            return text
+        text = self._render_exact(messages, variables)
+        if shape and agrees is None and len(self._agrees) < MAX_SHAPES:
+            self._agrees[shape] = self._render_fast(messages, variables) == text
+        return text
+
+    def _render_fast(self, messages: Sequence[Message], variables: dict[str, Any]) -> str | None:
+        try:
+            return self._minijinja.render_template("chat", messages=messages, **variables)  # type: ignore[no-any-return]
+        except Exception:  # whatever it is, the sandbox decides
+            return None
+
+    def _render_exact(self, messages: Sequence[Message], variables: dict[str, Any]) -> str:
+        from dryfit.artifacts.template_sandbox import MAX_SECONDS, MAX_SIZE, TooCostly
+
+        conversation = _normalised(messages)
+        try:
+            return self._sandbox.render({**variables, "messages": conversation})  # type: ignore[no-any-return]
+        except (TooCostly, MemoryError) as error:
+            seconds, mib = f"{MAX_SECONDS:g}", MAX_SIZE >> 20
+            raise Unreadable(
+                Text(
+                    f"the chat template needs more than {seconds} s or {mib} MiB for one record, which is dryfit's limit",
+                    f"对话模板渲染一条记录需要超过 {seconds} 秒或 {mib} MiB，超出 dryfit 的上限",
+                )
+            ) from error
+        except Exception as error:  # a template can raise anything that Python's operators can
+            said = _without_text(
+                str(error) if isinstance(error, _Raised) else f"{type(error).__name__}: {error}", conversation
+            )
+            raise TemplateRejects(Text(f"the chat template fails: {said}", f"对话模板报错：{said}")) from error
+
+    @cached_property
+    def _sandbox(self) -> Any:
+        from dryfit.artifacts.template_sandbox import Sandbox
+
+        return Sandbox(self.source, _FILTERS, {**_FUNCTIONS, **self.constants})
+
+    @cached_property
+    def _minijinja(self) -> Any:
+        from minijinja import Environment
+
+        return Environment(
+            templates={"chat": self.source},
+            filters=_FILTERS,
+            globals={**_FUNCTIONS, **self.constants},
+            trim_blocks=True,
+            lstrip_blocks=True,
+            debug=False,
+            fuel=MAX_STEPS,
+        )
+
+
+@lru_cache(maxsize=16)
+def compile_template(source: str, special_tokens: tuple[tuple[str, str], ...], spans: bool = False) -> Template:
+    """With `spans`, the output marks each `{% generation %}` block, for `split_spans` to find."""
+
+    def plain_tags(match: re.Match[str]) -> str:
+        before, end, after = match.groups()
+        if end:
+            return f"{{%{before} endif %}}{_CLOSE * spans}{{% endwith {after}%}}"
+        return f"{{%{before} with %}}{_OPEN * spans}{{% if true {after}%}}"
+
+    constants = {"tools": None, "documents": None, **dict(special_tokens)}
+    return Template(GENERATION.sub(plain_tags, source), constants)
+
+
+def split_spans(marked: str) -> tuple[str, list[tuple[int, int]]]:
+    """The text without its marks, and the characters that were generated."""
+    head, *blocks = marked.split(_OPEN)
+    spans, position = [], len(head)
+    for block in blocks:
+        generated, _, rest = block.partition(_CLOSE)
+        spans.append((position, position + len(generated)))
+        position += len(generated) + len(rest)
+    return marked.replace(_OPEN, "").replace(_CLOSE, ""), spans
+
+
+def render_continued(template: Template, messages: Sequence[Message], variables: dict[str, Any]) -> str:
+    """The conversation up to the end of its last message's text, so that the model goes on with it."""
+    *earlier, last = _normalised(messages)
+    content = last.get("content")
+    text = template.render([*earlier, {**last, "content": f"{content}{_CONTINUE}"}], variables)
+    kept, tag, rest = text.rpartition(_CONTINUE.strip())
+    if not tag or not isinstance(content, str):
+        raise TemplateRejects(
+            Text("the chat template leaves out the message to be continued", "对话模板没有输出需要续写的那条消息")
+        )
+    return kept if rest.startswith(" ") else kept.rstrip()
+
+
+def _shape(messages: Sequence[Message], variables: dict[str, Any]) -> tuple[object, ...]:
+    """The roles and switches of a conversation that holds nothing but text; empty for any other."""
+    shape: list[object] = []
+    for message in messages:
+        if type(message) is not dict or len(message) != 2:
+            return ()
+        role = message.get("role")
+        if type(role) is not str or type(message.get("content")) is not str:
+            return ()
+        shape.append(role)
+    for item in variables.items():
+        if not isinstance(item[1], _SHAPE_ITEM):
+            return ()
+        shape.append(item)
+    return tuple(shape)
+
+
+def _normalised(messages: Sequence[Message]) -> list[Message]:
+    """As transformers hands them to a template: without null fields, and with reasoning under both its names."""
+    if not messages or not all(isinstance(message, dict) for message in messages):
+        raise TemplateRejects(
+            Text("the conversation is empty, or is not a list of messages", "对话为空，或不是消息列表"),
+            "dataset-schema",
+        )
+    result = []
+    for given in messages:
+        message = {key: value for key, value in given.items() if value is not None}
+        reasoning = next((message[key] for key in _REASONING if key in message), None)
+        result.append(message if reasoning is None else {"thinking": reasoning, **message, _REASONING[0]: reasoning})
+    return result
+
+
+def _without_text(said: str, messages: Sequence[Message]) -> str:
+    """A template may quote a message in its error, and shared reports must not."""
+    for message in messages:
+        content = message.get("content")
+        if isinstance(content, str) and len(content) > 12:  # shorter ones would match the error's own words
+            said = said.replace(content, "…")
+    return " ".join(said.split())[:240]

@@ -1,0 +1,44 @@
+"""Text to ids and back, with one module for each way in which a vocabulary is saved."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import Any, NamedTuple, Protocol
+
+
+class AddedToken(NamedTuple):
+    """A token that is matched in the text before the vocabulary sees it."""
+
+    content: str
+    special: bool = True
+    normalized: bool = False
+    lstrip: bool = False
+    rstrip: bool = False
+    single_word: bool = False
+
+
+class Vocabulary(Protocol):
+    @property
+    def size(self) -> int:
+        """The largest id, plus one."""
+
+    @property
+    def added(self) -> Mapping[int, AddedToken]: ...
+
+    def encode(self, texts: Sequence[str], special: bool) -> list[list[int]]: ...
+
+    def decode(self, ids: Sequence[int]) -> str: ...
+
+    def token_id(self, piece: str) -> int | None: ...
+
+    def piece(self, token: int) -> str | None: ...
+
+    def with_added(self, tokens: Sequence[AddedToken]) -> Vocabulary: ...
+
+
+class PickledByFields:
+    """For a dataclass whose cached properties are rebuilt, not sent, when it goes to another process."""
+
+    def __getstate__(self: Any) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -1,0 +1,72 @@
+"""`tokenizer.json`, run by the tokenizers library. The only place that knows its 1.x API from its 0.x."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import tokenizers
+
+from dryfit.artifacts.vocabulary import AddedToken, PickledByFields
+from dryfit.errors import Unreadable
+from dryfit.text import Text
+
+COMPILES = hasattr(tokenizers.Tokenizer, "compile")
+
+
+@dataclass(frozen=True)
+class FastVocabulary(PickledByFields):
+    label: str
+    json: str
+    listed: tuple[AddedToken, ...] = ()  # the added tokens that `json` holds
+    extra: tuple[AddedToken, ...] = ()
+
+    @cached_property
+    def _engine(self) -> Any:
+        try:
+            engine = tokenizers.Tokenizer.from_str(self.json)
+            engine.add_tokens([tokenizers.AddedToken(**token._asdict()) for token in self.extra])
+            return engine.compile() if COMPILES else engine
+        except Exception as error:  # 0.x raises a bare Exception
+            version = tokenizers.__version__
+            raise Unreadable(
+                Text(
+                    f"tokenizers {version} cannot load the tokenizer of {self.label}: {error}",
+                    f"tokenizers {version} 无法加载 {self.label} 的分词器：{error}",
+                )
+            ) from error
+
+    @cached_property
+    def size(self) -> int:
+        return int(max(self._engine.get_vocab().values(), default=-1)) + 1
+
+    @cached_property
+    def added(self) -> dict[int, AddedToken]:
+        return {self._engine.token_to_id(token.content): token for token in (*self.listed, *self.extra)}
+
+    def encode(self, texts: Sequence[str], special: bool) -> list[list[int]]:
+        # From 0.20, encode_batch_fast skips the offsets.
+        encode_batch = getattr(self._engine, "encode_batch_fast", self._engine.encode_batch)
+        return [encoding.ids for encoding in encode_batch(list(texts), add_special_tokens=special)]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self._engine.decode([token for token in ids if 0 <= token < self.size], skip_special_tokens=False))
+
+    def token_id(self, piece: str) -> int | None:
+        return self._engine.token_to_id(piece)  # type: ignore[no-any-return]
+
+    def piece(self, token: int) -> str | None:
+        return self._engine.id_to_token(token) if 0 <= token < self.size else None
+
+    def with_added(self, tokens: Sequence[AddedToken]) -> FastVocabulary:
+        known = {token.content for token in (*self.listed, *self.extra)}
+        new = tuple({token.content: token for token in tokens if token.content not in known}.values())
+        return replace(self, extra=self.extra + new) if new else self
+
+
+def use_threads(count: int | None) -> None:
+    """One thread each, when the scan already has a process on every core. 0.x reads its setting from the environment."""
+    if COMPILES:
+        tokenizers.set_max_threads(count)
