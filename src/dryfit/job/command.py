@@ -19,6 +19,8 @@ class Word:
     file: str | None = None
     line: int | None = None
     span: tuple[int, int] | None = None  # character offsets into the file's text
+    prefix: str = ""  # where `text` is None, the part before the first unknown: "--lr=" of --lr=$LR
+    missing: tuple[str, ...] = ()  # what it waits for: "$nproc_per_node", "$(hostname)"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,3 +36,7 @@ class Command:
     processes: Setting[int] = UNKNOWN  # on each node; 1 without a launcher
     nodes: Setting[int] = UNKNOWN
     text: str = ""  # the whole command as typed, launchers included
+    argv: tuple[
+        Word, ...
+    ] = ()  # from the outermost launcher on, without nohup, env, srun and the like; ends with `args`
+    conda: str | None = None  # the name or prefix of the conda environment that the script activates

@@ -1,0 +1,57 @@
+"""What a mistyped name or value was meant to be."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+_LOOKALIKES = str.maketrans("lIOo，。．－−–", "1100,..---")
+
+
+def distance(first: str, second: str) -> int:
+    """Edits between two words, where swapping neighbours counts as one."""
+    before, above = [0], list(range(len(second) + 1))
+    for i, letter in enumerate(first, 1):
+        row = [i]
+        for j, other in enumerate(second, 1):
+            cost = min(above[j] + 1, row[-1] + 1, above[j - 1] + (letter != other))
+            if i > 1 and j > 1 and letter == second[j - 2] and other == first[i - 2]:
+                cost = min(cost, before[j - 2] + 1)
+            row.append(cost)
+        before, above = above, row
+    return above[-1]
+
+
+def _plain(name: str) -> str:
+    return name.lower().lstrip("-").replace("-", "_")
+
+
+def misspelt(typed: str, names: Iterable[str]) -> str | None:
+    """The one name that `typed` is a slip of the fingers away from. `beta3` is no slip for `beta2`."""
+    word = _plain(typed)
+    allowed = 0 if len(word) < 4 else 1 if len(word) < 10 else 2
+    scored = sorted(
+        (distance(word, _plain(name)), name)
+        for name in set(names)
+        if abs(len(_plain(name)) - len(word)) <= allowed and re.findall(r"\d+", name) == re.findall(r"\d+", word)
+    )
+    alone = len(scored) == 1 or (len(scored) > 1 and scored[0][0] < scored[1][0])
+    return scored[0][1] if alone and scored[0][0] <= allowed else None
+
+
+def similar(typed: str, names: Iterable[str]) -> list[str]:
+    """Names worth a look, nearest first."""
+    import difflib
+
+    return difflib.get_close_matches(_plain(typed)[:100], list(names), n=3, cutoff=0.7)
+
+
+def as_number(typed: str, kind: type) -> int | float | None:
+    """The number behind `le-5`, `1,024`, `8,` or, where an integer is wanted, `1e3`."""
+    text = typed.translate(_LOOKALIKES).strip(" ,;；\\'\"“”‘’")
+    if re.fullmatch(r"\d{1,3}(,\d{3})+", text):
+        text = text.replace(",", "")
+    if not re.search(r"\d", typed) or not re.fullmatch(r"-?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", text):
+        return None
+    number = float(text)
+    return number if kind is float else int(number) if number.is_integer() else None
