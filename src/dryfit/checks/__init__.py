@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
+from dryfit.checks import options, parallel
 from dryfit.context import Context
 from dryfit.report import Outcome
 
-RULES: tuple[Callable[[Context], Iterable[Outcome]], ...] = ()
+RULES: tuple[Callable[[Context], Iterable[Outcome]], ...] = (
+    options.check,
+    parallel.check,
+)

@@ -82,11 +82,15 @@ class Training:
     optimizer: Setting[str] = UNKNOWN  # by transformers' names, such as "adamw_torch"
     checkpointing: Setting[bool] = UNKNOWN
     reentrant: Setting[bool] = UNKNOWN
+    find_unused: Setting[bool] = UNKNOWN  # DDP's search for unused parameters; None: on under LoRA only
     loss: Literal["full", "chunked", "liger"] = "full"
     labelled_logits: bool = False  # logits are made only where there are labels
     gathers_logits: bool = False  # every rank receives every rank's whole logits
     reference_model: bool = False  # a second copy of the weights is held
     generations: Setting[int] = UNKNOWN  # for each prompt
+    generation_steps: Setting[int] = UNKNOWN  # batches that are generated at once and must hold whole groups
+    generation_batch: Setting[int] = UNKNOWN  # the same in rows over all ranks, where the job sets that instead
+    eval_generations: Setting[int] = UNKNOWN  # known only where the evaluation batch must hold whole groups
     output_dir: Setting[str] = UNKNOWN
     checkpoints_kept: Setting[int] = UNKNOWN  # 0: nothing is saved
     dataloader_workers: Setting[int] = UNKNOWN
@@ -97,12 +101,15 @@ class Parallel:
     processes: Setting[int] = UNKNOWN  # on each node
     nodes: Setting[int] = UNKNOWN
     port: Setting[int] = UNKNOWN
+    on_cpu: bool = False
     engine: Literal["ddp", "fsdp", "fsdp2", "deepspeed"] = "ddp"
     stage: Setting[int] = UNKNOWN  # what is sharded, in ZeRO's numbers, for FSDP too
     offload_optimizer: bool = False
     offload_parameters: bool = False
     deepspeed: Mapping[str, Setting[object]] = field(default_factory=dict)  # its config, by dotted key
+    deepspeed_expected: Mapping[str, Setting[object]] = field(default_factory=dict)  # the trainer's values for them
     sequence: Setting[int] = UNKNOWN
+    ring_attention: bool = False  # sequence parallelism then needs no divisible head count
     tensor: Setting[int] = UNKNOWN
 
     @property

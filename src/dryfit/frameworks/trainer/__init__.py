@@ -1,0 +1,47 @@
+"""What all jobs on Hugging Face's Trainer share: TrainingArguments, DeepSpeed's config, accelerate's and FSDP."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from dryfit.artifacts.environment import Environment
+from dryfit.frameworks.trainer.arguments import arguments, renames
+from dryfit.frameworks.trainer.conflicts import conflict, conflicts
+from dryfit.frameworks.trainer.sharding import launcher_options, read_parallel
+from dryfit.frameworks.trainer.training import checkpointing, read_training
+from dryfit.job.command import Command
+from dryfit.job.spec import Parallel, Training
+from dryfit.options import Parsed
+from dryfit.report import Outcome
+
+__all__ = ["Trainer", "arguments", "checkpointing", "conflict", "conflicts", "read_trainer", "renames"]
+
+
+@dataclass(frozen=True)
+class Trainer:
+    training: Training
+    parallel: Parallel
+    packages: tuple[str, ...]  # that these options call for
+    outcomes: tuple[Outcome, ...]  # from reading the files that they name
+
+
+def read_trainer(options: Parsed, command: Command, environment: Environment) -> Trainer:
+    """`options` holds the values as they reach TrainingArguments, under its names.
+
+    A framework that starts its own ranks passes a command with its `processes` and `nodes` replaced.
+    """
+    launcher = launcher_options(command)
+    parallel, outcomes = read_parallel(options, launcher, command, environment)
+    training = read_training(options, launcher, environment)
+    return Trainer(training, parallel, tuple(_packages(options, training)), outcomes)
+
+
+def _packages(options: Parsed, training: Training) -> Iterator[str]:
+    yield from ("transformers", "accelerate")
+    optimizer = training.optimizer.value or ""
+    if optimizer.startswith("paged_") or "bnb" in optimizer or optimizer in ("adamw_8bit", "lion_8bit", "lion_32bit"):
+        yield "bitsandbytes"
+    trackers = options.texts("report_to")
+    if trackers.given:
+        yield from (name for name in trackers.value or () if name in ("wandb", "swanlab", "clearml", "trackio"))

@@ -1,0 +1,37 @@
+"""The options of TrainingArguments."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from dryfit.artifacts.environment import Environment
+from dryfit.frameworks.trainer.releases import Releases
+from dryfit.options import Schema, from_dataclasses
+
+RELEASES = Releases(Path(__file__).with_name("transformers.txt"))
+
+_SUCCESSORS = {
+    "evaluation_strategy": "eval_strategy",
+    "warmup_ratio": "warmup_steps",  # which reads a value below 1 as a ratio in every release without warmup_ratio
+    "no_cuda": "use_cpu",
+    "per_gpu_train_batch_size": "per_device_train_batch_size",
+    "per_gpu_eval_batch_size": "per_device_eval_batch_size",
+    "push_to_hub_model_id": "hub_model_id",
+    "push_to_hub_token": "hub_token",
+    "activation_checkpointing": "gradient_checkpointing",
+    "activation_checkpointing_kwargs": "gradient_checkpointing_kwargs",
+}
+_HARMLESS_TO_DROP = ("overwrite_output_dir", "logging_dir", "save_safetensors", "include_tokens_per_second")
+
+
+def arguments(environment: Environment, seq2seq: bool = False) -> Schema:
+    """From the installed transformers; else from the table, by its version or for all versions."""
+    named = "training_args_seq2seq:Seq2SeqTrainingArguments" if seq2seq else "training_args:TrainingArguments"
+    classes = ("TrainingArguments", "Seq2SeqTrainingArguments") if seq2seq else ("TrainingArguments",)
+    installed = from_dataclasses(environment, f"transformers.{named}")
+    return installed or RELEASES.schema(classes, environment.version("transformers"))
+
+
+def renames(schema: Schema) -> dict[str, str | None]:
+    """What to write for the options that other releases of transformers take."""
+    return {old: new for old, new in _SUCCESSORS.items() if new in schema} | dict.fromkeys(_HARMLESS_TO_DROP)
