@@ -67,7 +67,7 @@ def _scaled_halves(job: Job, dtype: str | None) -> list[Finding]:
     lora = job.lora
     saved = lora is not None and bool(lora.modules_to_save.value) and not job.model.quantization_bits.value
     trained = lora.dtype if lora and not (saved and lora.dtype == "float32") else dtype
-    if trained not in ("float16", "bfloat16"):
+    if trained not in ("float16", "bfloat16") or job.training.upcasts_trained:
         return []
     symptom = "Attempting to unscale FP16 gradients" if trained == "float16" else "not implemented for 'BFloat16'"
     fixes = [Fix(Text("use bf16 in place of fp16, if the card has it", "若显卡支持，用 bf16 代替 fp16"), _to_bf16(job))]

@@ -79,6 +79,7 @@ class Training:
     accumulation: Setting[int] = UNKNOWN
     evaluates: bool = False
     mixed_precision: Setting[str] = UNKNOWN  # "bf16", "fp16" or "no"
+    upcasts_trained: bool = False  # the weights that are trained become float32, whatever they were loaded as
     optimizer: Setting[str] = UNKNOWN  # by transformers' names, such as "adamw_torch"
     checkpointing: Setting[bool] = UNKNOWN
     reentrant: Setting[bool] = UNKNOWN
