@@ -27,6 +27,7 @@ class Site:
     """Where the job will run, and what the user gave beside the job."""
 
     environment: Environment = field(default_factory=Environment)
+    guessed: bool = False  # the environment is merely the one on PATH, and may not be the job's
     gpu: Gpu | None = None
     this_machine: Machine | None = None  # set only if the job will run here
     tokenizers: tuple[Path, ...] = ()
@@ -68,13 +69,13 @@ class Context:
     def opened_tokenizer(self) -> Tokenizer | Unreadable:
         from dryfit.artifacts.tokenizer import open_tokenizer
 
-        spec = self.job.model
+        spec, release = self.job.model, self.site.environment.version("transformers")
         try:
-            tokenizer = open_tokenizer(self.open(spec.tokenizer if spec.tokenizer.value else spec.source))
+            tokenizer = open_tokenizer(self.open(spec.tokenizer if spec.tokenizer.value else spec.source), release)
         except Unreadable as error:
             if not self.site.tokenizers:
                 return error
-            tokenizer = open_tokenizer(self.site.tokenizers[0])
+            tokenizer = open_tokenizer(self.site.tokenizers[0], release)
         return tokenizer.with_tokens(spec.added_tokens.value) if spec.added_tokens.value else tokenizer
 
     @property
@@ -85,10 +86,15 @@ class Context:
     def scans(self) -> list[tuple[DataSpec, Scan | Unreadable]]:
         return [(spec, self._scan(spec)) for spec in self.job.data]
 
+    @property
+    def id_limit(self) -> int | None:
+        """The rows of the embedding as it is stored, before the job resizes it."""
+        return self.model.embedding.rows if self.model and self.model.embedding else None
+
     def _scan(self, spec: DataSpec) -> Scan | Unreadable:
         from dryfit.scan import scan
 
         try:
-            return scan(spec, self.tokenizer)
+            return scan(spec, self.tokenizer, id_limit=self.id_limit, progress=self.site.progress, ray=self.site.ray)
         except Unreadable as error:
             return error

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -58,6 +58,16 @@ class Files:
 
         with _asking_hub(self.repo):
             return Path(hf_hub_download(self.repo, name, revision=self.revision, repo_type=self.kind))
+
+    def download_size(self, names: Sequence[str]) -> int:
+        from huggingface_hub import HfApi
+
+        with _asking_hub(self.repo or "", self.kind):
+            info = HfApi().repo_info(
+                self.repo or "", revision=self.revision, repo_type=self.kind, timeout=HUB_TIMEOUT, files_metadata=True
+            )
+        wanted = set(names)
+        return sum(file.size or 0 for file in info.siblings or () if file.rfilename in wanted)
 
     def json(self, name: str) -> dict[str, Any] | None:
         path = self.path(name)

@@ -60,6 +60,7 @@ class DataSpec:
     role: Literal["train", "eval", "prompts"] = "train"
     format: Literal["jsonl", "json", "parquet", "csv", "text", "arrow"] | None = None  # None: by extension
     reader: Literal["datasets", "json-lines"] = "datasets"  # whose strictness applies to BOMs and blank rows
+    csv_nulls: bool = True  # whether empty cells and `NA` are read as null
     first: int | None = None  # only the first so many records are used
     encoder: Encoder | None = None
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -66,7 +67,15 @@ class FastVocabulary(PickledByFields):
         return replace(self, extra=self.extra + new) if new else self
 
 
-def use_threads(count: int | None) -> None:
-    """One thread each, when the scan already has a process on every core. 0.x reads its setting from the environment."""
-    if COMPILES:
-        tokenizers.set_max_threads(count)
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For when the scan has a process on every core. 0.x takes this from the environment only."""
+    if not COMPILES:
+        yield
+        return
+    before = tokenizers.get_max_threads()
+    tokenizers.set_max_threads(1)
+    try:
+        yield
+    finally:
+        tokenizers.set_max_threads(before)

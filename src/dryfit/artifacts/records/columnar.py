@@ -1,0 +1,71 @@
+"""Parquet and Arrow."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow
+import pyarrow.ipc
+import pyarrow.parquet
+
+from dryfit.artifacts.records.batch import BATCH_RECORDS, Batch, corrupt
+from dryfit.text import Text
+
+_BUFFER = 1 << 20  # without one, a row group is read whole
+
+
+@contextmanager
+def _reading(path: Path, name: str) -> Iterator[None]:
+    try:
+        yield
+    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
+        said = " ".join(str(error).split())[:200]
+        problem = Text(f"is cut short or is not {name}: {said}", f"不完整或不是 {name} 文件：{said}")
+        raise corrupt(path, problem) from error
+
+
+def row_groups(path: Path) -> int:
+    with _reading(path, "Parquet"), path.open("rb") as file:
+        return int(pyarrow.parquet.ParquetFile(file).num_row_groups)
+
+
+def parquet_tables(path: Path, stream: IO[bytes], groups: range | None = None) -> Iterator[Any]:
+    with _reading(path, "Parquet"):
+        file = pyarrow.parquet.ParquetFile(stream, buffer_size=_BUFFER, pre_buffer=False)
+        yield from file.iter_batches(BATCH_RECORDS, groups and list(groups), use_threads=False)
+
+
+def arrow_tables(path: Path, stream: IO[bytes]) -> Iterator[Any]:
+    with _reading(path, "Arrow"):
+        is_file = stream.read(6) == b"ARROW1"  # datasets writes the other layout, the stream
+        stream.seek(0)
+        reader = pyarrow.ipc.open_file(stream) if is_file else pyarrow.ipc.open_stream(stream)
+        for table in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
+            table.validate(full=True)
+            yield from (table.slice(first, BATCH_RECORDS) for first in range(0, len(table), BATCH_RECORDS))
+
+
+def batch(path: Path, table: Any) -> Batch:
+    with _reading(path, "Parquet/Arrow"):
+        records = table.to_pylist()
+        decode = _json_decoder(pyarrow.struct(list(table.schema)))
+        return Batch(list(map(decode, records)) if decode else records)
+
+
+def _json_decoder(kind: Any) -> Callable[[Any], Any] | None:
+    """datasets stores fields of mixed types as JSON text, and parses them as it reads. None if there are none."""
+    if getattr(kind, "extension_name", None) == "arrow.json":
+        return lambda text: text and json.loads(text)
+    if pyarrow.types.is_struct(kind):
+        decoders = {field.name: decode for field in kind if (decode := _json_decoder(field.type))}
+        if decoders:
+            return lambda value: value and value | {name: decode(value[name]) for name, decode in decoders.items()}
+    elif (pyarrow.types.is_list(kind) or pyarrow.types.is_large_list(kind)) and (
+        item := _json_decoder(kind.value_type)
+    ):
+        return lambda values: values and list(map(item, values))
+    return None

@@ -1,0 +1,61 @@
+"""Reads every record of a data set, encodes it as the job's framework would, and counts what the rules ask about."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from dryfit.artifacts.records import DataFile
+from dryfit.job.spec import DataSpec
+from dryfit.scan.plan import data_files, shards
+from dryfit.scan.result import Fault, Place, Scan, Tally
+from dryfit.scan.shard import Shard, Task, scan_shard
+
+if TYPE_CHECKING:
+    from dryfit.artifacts.tokenizer import Tokenizer
+
+__all__ = ["Fault", "Place", "Scan", "Tally", "scan"]
+
+BYTES_PER_PROCESS = 8 << 20  # less is scanned before a process has started
+_COMPRESSION = 4  # about what gzip and Parquet reach on text
+
+
+def scan(
+    spec: DataSpec,
+    tokenizer: Tokenizer | None,
+    *,
+    id_limit: int | None = None,
+    progress: Callable[[int, int], None] | None = None,
+    ray: str | None = None,
+) -> Scan:
+    """`id_limit` is the number of rows in the embedding. Raises `Unreadable`."""
+    files = data_files(spec)
+    whole = Scan(files=tuple(file.path for file in files))
+    done, total = 0, sum(file.size for file in files)
+    current, before = None, 0
+    for shard, part in _scan_shards(Task(spec.encoder, tokenizer, id_limit), files, spec.first, ray):
+        if shard.file is not current:
+            current, before = shard.file, 0
+        whole.extend(part, before)
+        before += part.records
+        done += shard.size
+        if progress and done < total:
+            progress(done, total)
+    if progress:
+        progress(total, total)
+    return whole
+
+
+def _scan_shards(
+    task: Task, files: Sequence[DataFile], first: int | None, ray: str | None
+) -> Iterator[tuple[Shard, Scan]]:
+    if ray:
+        from dryfit.scan import cluster
+
+        return cluster.scan_shards(task, shards(files, first, cluster.SHARD_BYTES), ray)
+    work = sum(file.size * (_COMPRESSION if file.compressed or file.layout == "parquet" else 1) for file in files)
+    if work < 2 * BYTES_PER_PROCESS:
+        return ((shard, scan_shard(task, shard)) for shard in shards(files, first))
+    from dryfit.scan import processes
+
+    return processes.scan_shards(task, shards(files, first), min(processes.cores(), work // BYTES_PER_PROCESS))

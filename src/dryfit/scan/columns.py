@@ -1,0 +1,31 @@
+"""The kinds of value in each field. Arrow, and so datasets, wants one kind for each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
+from typing import Any
+
+from dryfit.artifacts.records.batch import MAX_DEPTH
+from dryfit.scan.result import Column
+
+_MAX_KEYS = 128  # an object with more is a table of the user's own, not a set of fields
+
+
+def columns(values: Sequence[Any], path: str = "", depth: int = 0) -> Iterator[Column]:
+    """Works on a whole batch, field by field, which keeps the loops in C."""
+    if depth > MAX_DEPTH:
+        raise RecursionError
+    kinds = set(map(type, values))
+    if path:
+        yield from (Column(path, int if kind is float else kind) for kind in kinds)
+    for kind in (list, dict):
+        if kind not in kinds:
+            continue
+        inner = values if len(kinds) == 1 else [value for value in values if type(value) is kind]
+        if kind is list:
+            yield from columns(list(chain.from_iterable(inner)), f"{path}[]", depth + 1)
+        elif len(keys := set().union(*inner)) <= _MAX_KEYS:
+            for key in keys:
+                field = list(map(dict.get, inner, repeat(key)))
+                yield from columns(field, f"{path}.{key}" if path else key, depth + 1)
