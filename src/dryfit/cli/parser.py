@@ -39,6 +39,8 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "--ray": {"metavar": "ADDRESS", "help": "spread the scan of the data over this Ray cluster"},
     "--no-check": {"action": "store_true", "help": "start the job without checking it first"},
     "--hang-timeout": {"metavar": "SECONDS", "type": _positive, "help": "report a job that stalls for this long"},
+    "--timeout": {"metavar": "SECONDS", "type": _positive, "help": "give up after this long (default: 600)"},
+    "--data-seconds": {"metavar": "SECONDS", "type": _positive, "help": "time for each data set (default: 20)"},
     "--run-dir": {"metavar": "DIR", "help": "keep the run's records here; several nodes share one folder"},
     "--format": {
         "choices": ["text", "json", "markdown", "html"],
@@ -55,7 +57,10 @@ _COMMANDS = {
     "check": ("find the job's mistakes without running it", f"{_JOB} --requirements --gpu --ray {_REPORT}"),
     "fix": ("write a corrected job into a folder, then check that", f"{_JOB} --out --requirements --gpu {_REPORT}"),
     "show": ("show a record as the model will see it", f"{_JOB} --record --requirements {_REPORT}"),
-    "rehearse": ("run the real program on the CPU with a miniature model", f"{_JOB} {_REPORT}"),
+    "rehearse": (
+        "run the real program on the CPU with a miniature model",
+        f"{_JOB} --timeout --data-seconds {_REPORT}",
+    ),
     "run": ("check, run under guards, explain a crash", f"{_JOB} --gpu --no-check --hang-timeout --run-dir {_REPORT}"),
     "explain": (
         "name the root cause in a crashed job's log",
