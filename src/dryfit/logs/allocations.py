@@ -1,0 +1,69 @@
+"""The numbers in an allocator's out-of-memory message, and what they say of the remedy."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from dryfit.logs.case import Case
+from dryfit.report import Finding, Fix
+from dryfit.text import Text, size
+
+_AMOUNT = r"(\d{1,12}(?:\.\d{1,9})?) ?([KMG]i?B|bytes)"
+_FIELDS = {
+    "requested_bytes": rf"(?:Tried to|Cannot) allocate {_AMOUNT}",
+    "capacity_bytes": rf"total capaci?ty of {_AMOUNT}|{_AMOUNT} total capacity",
+    "free_bytes": rf"{_AMOUNT} (?:is )?free|available memory is only {_AMOUNT}",
+    "allocated_bytes": rf"{_AMOUNT} (?:already allocated|is allocated by PyTorch)",
+    "unallocated_bytes": rf"{_AMOUNT} is reserved by PyTorch but unallocated",
+    "reserved_bytes": rf"{_AMOUNT} reserved in total",
+}
+_CONTEXT = 3 << 30  # more than CUDA's context and NCCL's buffers take
+
+
+def read_amounts(finding: Finding, case: Case) -> Finding:
+    amounts = {}
+    for name, pattern in _FIELDS.items():
+        if match := re.search(pattern, case.root.flat):
+            number, unit = filter(None, match.groups())
+            amounts[name] = int(float(number) * 1024 ** "bKMG".index(unit[0]))
+    if "requested_bytes" not in amounts:
+        return finding
+    wanted = size(amounts["requested_bytes"])
+    message = Text(f"the GPU had no room for another {wanted}", f"GPU 显存不足，无法再分配 {wanted}")
+    advice = _advice(**amounts)
+    fixes = (Fix(advice), *finding.fixes) if advice else finding.fixes
+    return replace(finding, message=message, facts={**finding.facts, **amounts}, fixes=fixes)
+
+
+def _advice(
+    requested_bytes: int,
+    capacity_bytes: int = 0,
+    free_bytes: int = 0,
+    allocated_bytes: int = 0,
+    unallocated_bytes: int = 0,
+    reserved_bytes: int = 0,
+) -> Text | None:
+    if not capacity_bytes:
+        return None
+    if requested_bytes > capacity_bytes:
+        return Text(
+            "this one tensor is larger than the card, so sharding cannot help: shorten the sequences, or avoid the "
+            "whole attention matrix (sdpa or flash attention) or the whole logits (a fused loss)",
+            "这一个张量就比整张卡还大，切分模型没有用：请缩短序列，或避免生成完整的注意力矩阵（sdpa 或 flash attention）"
+            "和完整的 logits（融合的损失函数）",
+        )
+    reserved = reserved_bytes or allocated_bytes + unallocated_bytes
+    foreign = capacity_bytes - free_bytes - reserved
+    if reserved and foreign > max(_CONTEXT, capacity_bytes // 4):
+        return Text(
+            f"free the {size(foreign)} of this card that is held outside this process's PyTorch: see nvidia-smi",
+            f"这张卡上有 {size(foreign)} 不是本进程的 PyTorch 占用的，请先释放：用 nvidia-smi 查看",
+        )
+    idle = reserved - allocated_bytes
+    if idle > max(requested_bytes, capacity_bytes // 10):
+        return Text(
+            f"{size(idle)} is reserved but in pieces too small to use: set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
+            f"有 {size(idle)} 已预留但过于零碎而无法使用：设置 PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
+        )
+    return None

@@ -1,0 +1,83 @@
+"""A failure with all that surrounds it, and the finding that its signature alone gives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from dryfit.causes import CATALOGUE
+from dryfit.logs.events import Event
+from dryfit.logs.failures import Failure
+from dryfit.logs.frames import Frame, innermost
+from dryfit.logs.mentions import Mentions
+from dryfit.logs.reading import Reading
+from dryfit.report import Evidence, Finding, Fix
+from dryfit.text import Text, join, zh
+
+_QUOTED = 400  # characters of a log line
+
+
+@dataclass(frozen=True)
+class Case:
+    root: Failure
+    first: Event
+    rank: int | None
+    failures: Sequence[Failure]
+    reading: Reading
+
+    @property
+    def frames(self) -> list[Frame]:
+        return self.root.frames
+
+    @property
+    def mentions(self) -> Mentions:
+        return self.reading.mentions
+
+    @property
+    def under_swift(self) -> bool:
+        return any(sign in self.reading.text for sign in ("/swift/", "\\swift\\", "[INFO:swift]", "swift rlhf"))
+
+    def finding(self) -> Finding:
+        page, match = CATALOGUE[self.root.cause], self.root.match
+        signature, facts = (match.signature, match.facts) if match else (None, {})
+        message = page.title
+        if signature and signature.means:
+            message = Text(signature.means.format(**facts), zh(signature.means).format(**facts))
+        return Finding(
+            cause=page.id,
+            message=message,
+            confidence=signature.confidence if signature and page.id != "unknown" else "possible",
+            explanation=page.what,
+            facts=facts if self.rank is None else {**facts, "rank": self.rank},
+            evidence=(replace(quote(self.first), rank=self.rank), *self._places()),
+            fixes=(Fix(signature.fix),) if signature and signature.fix else page.fixes,
+        )
+
+    def recast(self, finding: Finding, cause: str, reason: str) -> Finding:
+        """The same evidence, read as a more exact cause."""
+        page = CATALOGUE[cause]
+        explanation = join([reason, page.what])
+        return replace(
+            finding, cause=cause, message=page.title, confidence="likely", explanation=explanation, fixes=page.fixes
+        )
+
+    def _places(self) -> list[Evidence]:
+        own = next((frame for frame in reversed(self.frames) if not frame.is_library), None)
+        last = next(iter(innermost(self.frames, 1)), None)
+        places = [place(last, Text("raised in", "抛出位置："))] if last and last is not own else []
+        if own:
+            places.append(place(own, Text("your last frame:", "你的代码中的最后一帧：")))
+        return places
+
+
+def quote(event: Event) -> Evidence:
+    return Evidence(shorten(event.headline), event.log.name, event.at.number, rank=event.rank)
+
+
+def place(frame: Frame, label: str) -> Evidence:
+    code = ": ".join(filter(None, (frame.function, shorten(frame.source))))
+    return Evidence(join([label, code]), frame.file, frame.line)
+
+
+def shorten(text: str) -> str:
+    return text if len(text) <= _QUOTED else text[: _QUOTED - 1] + "…"

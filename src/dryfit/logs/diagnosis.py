@@ -1,0 +1,186 @@
+"""From what was read to the report: the root cause, the ranks, the echoes, and what the log leaves open."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from dryfit.causes import CATALOGUE
+from dryfit.logs import allocations, collectives, shapes, tables
+from dryfit.logs.case import Case, quote, shorten
+from dryfit.logs.failures import Failure, find_failures
+from dryfit.logs.ranking import Ranking, Weight, rank_failures
+from dryfit.logs.reading import Reading
+from dryfit.report import Checked, Finding, JobSummary, Outcome, RankState, Report, Skipped
+from dryfit.text import Text, join, plural
+
+# What the frames and numbers add to a signature's cause, in order.
+_REASONING: dict[str, tuple[Callable[[Finding, Case], Finding], ...]] = {
+    "index-out-of-range": (tables.which_table,),
+    "shape-mismatch": (shapes.which_sizes,),
+    "sequence-parallel-mismatch": (shapes.with_known_defect,),
+    "gpu-out-of-memory": (allocations.read_amounts, collectives.logits_gather),
+    "collective-timeout": (collectives.compare_waits, collectives.logits_gather),
+    "collective-mismatch": (collectives.logits_gather,),
+}
+_ASYNCHRONOUS = re.compile(r"device-side assert|asynchronously|CUDA error\(7\d\d\)|illegal memory|launch failure")
+_BLOCKING = re.compile(r"(?<!passing )(?:CUDA|HIP|ASCEND)_LAUNCH_BLOCKING=1")
+_SYNCHRONOUS = (
+    "gpu-out-of-memory",
+    "gpu-assignment",
+    "pinned-memory-failed",
+    "gpu-arch-unsupported",
+    "driver-mismatch",
+)
+_LISTED = 8  # echoes, and errors that the job survived
+
+
+def diagnose_reading(reading: Reading, failed: bool = False) -> Report:
+    failures = find_failures(reading)
+    ranking = rank_failures(failures, failed)
+    versions = {name: str(version) for name, version in reading.mentions.by_package.items()}
+    outcomes: list[Outcome] = []
+    if ranking:
+        outcomes += _errors(ranking, failures, reading)
+    elif failed:
+        message = Text("the job failed without printing an error", "任务失败了，但没有打印任何错误")
+        outcomes.append(
+            Finding(cause="unknown", message=message, confidence="possible", fixes=CATALOGUE["unknown"].fixes)
+        )
+    found = {outcome.cause for outcome in outcomes if isinstance(outcome, Finding)}
+    outcomes += _remarks([f for f in failures if f.cause not in found], reading, healthy=not outcomes)
+    outcomes += _coverage(reading, bool(found), bool(failures))
+    report = Report.of(outcomes, job=JobSummary(versions=versions))
+    if ranking is None:
+        return report
+    return replace(report, ranks=_ranks(ranking, report.findings[0]), echoes=_echoes(ranking))
+
+
+def _errors(ranking: Ranking, failures: Sequence[Failure], reading: Reading) -> Iterator[Finding]:
+    case = Case(ranking.root, ranking.first, ranking.rank, failures, reading)
+    root = _reasoned(case)
+    if root.cause == "unknown":
+        root = replace(
+            root,
+            message=_unknown(ranking),
+            explanation=CATALOGUE["unknown"].misleading if ranking.weight >= Weight.LOGGED else "",
+        )
+    if ranking.weight == Weight.HINT:
+        root = replace(root, confidence="possible")
+    yield replace(root, explanation=join([_who(ranking, root), root.explanation, _stack_caveat(case, root)]))
+    for other in ranking.others:
+        finding = _reasoned(Case(other, other.event, other.event.rank, failures, reading))
+        if finding.cause != root.cause:
+            yield replace(finding, severity="warning")
+
+
+def _reasoned(case: Case) -> Finding:
+    finding = case.finding()
+    for step in _REASONING.get(finding.cause, ()):
+        finding = step(finding, case)
+    return finding
+
+
+def _unknown(ranking: Ranking) -> Text:
+    if ranking.weight == Weight.ECHO:
+        return Text(
+            "the job failed, but the log holds only the after-effects and not the first error",
+            "任务失败了，但日志里只有连带错误，没有最初的错误",
+        )
+    said = shorten(ranking.first.headline)
+    return Text(
+        f"the job failed with an error that dryfit does not know: {said}", f"任务因 dryfit 不认识的错误而失败：{said}"
+    )
+
+
+def _who(ranking: Ranking, finding: Finding) -> str:
+    rank, ranks = finding.facts.get("rank"), ranking.root.ranks
+    if rank is None or ranking.root.cause == "collective-timeout":
+        return ""
+    if len(ranks) > 1 and ranking.root.event.kind != "line":
+        named = collectives.name_ranks(ranks)
+        return Text(
+            f"The same error is on {named}; rank {rank} shows it first.",
+            f"{named} 都有这个错误，最先出现在 rank {rank}。",
+        )
+    return Text(f"Rank {rank} failed first.", f"rank {rank} 最先失败。")
+
+
+def _stack_caveat(case: Case, finding: Finding) -> str:
+    asynchronous = case.root.event.kind == "assert" or _ASYNCHRONOUS.search(case.root.event.message)
+    if not asynchronous or finding.cause in _SYNCHRONOUS or _BLOCKING.search(case.reading.text):
+        return ""
+    return Text(
+        "The GPU reports errors late, so the traceback may show a later call than the one at fault; "
+        "CUDA_LAUNCH_BLOCKING=1 makes it exact.",
+        "GPU 报告错误有延迟，调用栈指向的可能是之后的某次调用；设置 CUDA_LAUNCH_BLOCKING=1 可得到准确位置。",
+    )
+
+
+def _remarks(failures: Sequence[Failure], reading: Reading, healthy: bool) -> Iterator[Finding]:
+    """Warnings of silent faults and, in a job that did not fail, the known errors that it survived."""
+    firsts = {failure.cause: failure for failure in reversed(failures) if failure.match}
+    for failure in list(reversed(firsts.values()))[:_LISTED]:
+        finding = Case(failure, failure.event, failure.event.rank, failures, reading).finding()
+        if failure.role == "warning":
+            yield replace(finding, severity="warning" if finding.confidence == "likely" else "note")
+        elif healthy and failure.role == "cause" and failure.survived and not failure.is_warning:
+            message = join(
+                [Text("the job went on after this error: ", "任务在这个错误之后继续运行了："), finding.message], ""
+            )
+            yield replace(finding, severity="note", message=message, explanation="", evidence=(quote(failure.event),))
+
+
+def _coverage(reading: Reading, failed: bool, understood: bool) -> Iterator[Checked | Skipped]:
+    lines, files = sum(parsed.sieved.lines for parsed in reading.logs), len(reading.logs)
+    check = Text(f"{plural(lines, 'line')} in {plural(files, 'log')}", f"{files} 份日志，共 {lines:,} 行")
+    if not (failed or understood or any(parsed.progress.seen for parsed in reading.logs)):
+        reason = Text(
+            "no error and no sign of a running job: give the job's whole output, standard error included",
+            "既没有错误，也没有任务运行的迹象：请提供任务的完整输出，包括标准错误",
+        )
+        yield Skipped(Text("the log", "日志"), reason)
+        return
+    yield Checked(check)
+    if not failed and not any(parsed.progress.finished_after() for parsed in reading.logs):
+        reason = Text(
+            "the log has no error but no closing line either. If the job is gone, it was killed from outside: see "
+            "`dmesg` or the scheduler. If it hangs, `dryfit run` names the rank that is behind",
+            "日志里没有错误，但也没有结束的标志。如果任务已经不在了，它是被外部杀掉的：请查看 `dmesg` 或调度器。"
+            "如果任务卡住了，`dryfit run` 可以指出落后的 rank",
+        )
+        yield Skipped(Text("how the job ended", "任务如何结束"), reason)
+    if not all(parsed.sieved.complete for parsed in reading.logs):
+        reason = Text(
+            "it holds more different errors than dryfit keeps; the earliest and the latest were read",
+            "其中不同的错误太多，dryfit 只读取了最早和最晚的部分",
+        )
+        yield Skipped(Text("the middle of the log", "日志的中间部分"), reason)
+
+
+def _ranks(ranking: Ranking, root: Finding) -> tuple[RankState, ...]:
+    states: dict[int, RankState] = {}
+    timeout = ranking.root.cause == "collective-timeout"
+    for failure in (*reversed(ranking.echoes), ranking.root):
+        for rank in failure.ranks:
+            detail = shorten(next(event for event in failure.events if event.rank == rank).headline)
+            own = failure is ranking.root
+            states[rank] = RankState(rank, "echo" if not own else "waiting" if timeout else "failed", detail)
+    culprit = root.facts.get("rank")
+    if isinstance(culprit, int):
+        behind = root.cause == "collective-timeout"
+        states[culprit] = RankState(culprit, "behind" if behind else "failed", root.evidence[0].detail)
+    return tuple(state for _, state in sorted(states.items()))
+
+
+def _echoes(ranking: Ranking) -> tuple[str, ...]:
+    if ranking.weight >= Weight.LOGGED:  # with no cause in sight, nothing is safe to ignore
+        return ()
+    lines = (
+        shorten(failure.event.at.body.strip() if failure.event.kind == "line" else failure.event.headline)
+        + (f" ({collectives.name_ranks(failure.ranks)})" if failure.ranks and "exitcode" not in failure.flat else "")
+        for failure in ranking.echoes
+        if failure.cause != ranking.root.cause or failure.role == "disguise"
+    )
+    return tuple(dict.fromkeys(lines))[:_LISTED]

@@ -1,0 +1,227 @@
+"""Lines to events: exceptions with their frames, kernel asserts, aborts, and the lines that stand alone."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from dryfit.logs.frames import Frame, is_listing, read_frame
+from dryfit.logs.lines import EXCEPTION, LONGEST, Line
+from dryfit.logs.progress import Mark, read_mark
+from dryfit.logs.sources import Log
+
+# "stack" is a traceback whose last line is missing; "line" is any other line, which may or may not tell of a failure.
+Kind = Literal["exception", "assert", "abort", "stack", "line"]
+
+_RAISED = re.compile(rf"\s*(?:E {{3}})?({EXCEPTION})(?:\(\w+\))?(?::|$)")
+_LAST_LINE = re.compile(r"(?:\w+\.)+[A-Z]\w*[a-z](?::|$)|(?:[A-Z][a-z]+){2,}(?:: |$)|\w+(?:\.\w+)*\.error: ")
+_TRACEBACK = re.compile(r"Traceback (?:\(most recent|of TorchScript)|Original Traceback")
+_CHAINED = re.compile(r"During handling of the above exception|The above exception was the direct cause")
+_ASIDE = re.compile(r"Exception ignored (?:in|on|while)|--- Logging error ---|Error in atexit|Error in sys\.excepthook")
+_ASSERT = re.compile(r"Assertion [`'‘]?.{1,400} failed|Device-side assertion .{1,400} failed")
+_ABORT = re.compile(r"terminate called|what\(\):|Fatal Python error|thread terminated with exception")
+_NATIVE_FRAME = re.compile(r"\s*(?:frame #\d+:|Exception raised from |#?\d+ +0x[0-9a-f]{6})")
+_NAMED_RANK = re.compile(
+    r"\brank *: (\d{1,6}) \(|local_rank: (\d{1,6}) \(|[Pp]rocess (\d{1,6}) terminated|task (\d{1,6}): "
+)
+_SUMMARY_FIELD = re.compile(r"\s*(?:time|host|rank|exitcode|error_file|traceback) *:")
+_FOLLOWING = 14  # lines of a message after its first
+
+
+@dataclass(eq=False)
+class Event:
+    kind: Kind
+    message: str
+    log: Log
+    at: Line
+    position: int  # among the lines read from its log
+    rank: int | None
+    frames: list[Frame] = field(default_factory=list)
+    led_to: Event | None = None  # the next exception of its chain
+    aside: bool = False  # raised in a destructor or in logging, where Python prints it and goes on
+
+    @property
+    def headline(self) -> str:
+        lines = [line.strip() for line in self.message.splitlines() if line.strip()]
+        return " ".join(lines[:2] if lines and lines[0].endswith((":", "'")) else lines[:1])
+
+    @property
+    def last(self) -> Event:
+        """The exception that ends its chain."""
+        event = self
+        while event.led_to:
+            event = event.led_to
+        return event
+
+    @property
+    def ends_process(self) -> bool:
+        last = self.last
+        uncaught = bool(last.frames) and last.frames[0].is_top_level and last.at.level != "warning"
+        return self.kind in ("assert", "abort") or (uncaught and not self.aside)
+
+
+@dataclass
+class _Writer:
+    """What one process was in the middle of printing."""
+
+    opened: Line | None = None  # the start of a traceback
+    frames: list[Frame] = field(default_factory=list)
+    since_frame: int = 0
+    latest: Event | None = None
+    following: int = 0  # how many more lines may belong to the latest message
+    blanks: int = 0
+    chained: bool = False
+    aside: bool = False
+
+
+class Parser:
+    """Reads the lines of one log, in order, into `events` and `marks`."""
+
+    def __init__(self, log: Log) -> None:
+        self.log = log
+        self.events: list[Event] = []
+        self.marks: list[Mark] = []
+        self._writers: dict[str, _Writer] = {}
+        self._position = 0
+        self._bystanders = False  # inside torchrun's list of the ranks that it stopped
+        self._summary_rank: int | None = None
+
+    def read(self, lines: Iterable[Line]) -> None:
+        for line in lines:
+            self._position += 1
+            if not self._summary(line):
+                self._line(line, self._writers.setdefault(line.writer, _Writer()))
+
+    def finish(self) -> None:
+        for writer in self._writers.values():
+            self._close(writer)
+        self.events.sort(key=lambda event: event.position)
+
+    def _line(self, line: Line, writer: _Writer) -> None:
+        body = line.body
+        if not body.strip():
+            writer.blanks += 1
+        elif _TRACEBACK.search(body):
+            if not writer.opened or writer.since_frame > 2:  # two ranks without prefixes start theirs together
+                self._close(writer)
+            writer.opened, writer.following, writer.since_frame = line, 0, 0
+        elif frame := read_frame(body):
+            writer.frames.append(frame)
+            writer.opened, writer.following, writer.since_frame = writer.opened or line, 0, 0
+        elif _CHAINED.search(body):
+            writer.chained, writer.following = True, 0
+        elif _ASIDE.search(body):
+            self._close(writer)
+            writer.aside, writer.following = True, 0
+        elif _NATIVE_FRAME.match(body):
+            writer.following = 0
+        elif writer.frames and is_listing(body) and not _BAR_START.match(body):
+            writer.frames[-1].add_source(body)
+        elif _RAISED.match(body) or (writer.frames and _LAST_LINE.match(body)):
+            self._raise(line, writer)
+        elif "block: [" in body or (_ASSERT.search(body) and not writer.following):
+            self._add("assert", line)
+        elif _ABORT.search(body) and not ("what():" in body and writer.following):
+            self._close(writer)
+            self._open_message(self._add("abort", line), writer)
+        else:
+            self._ordinary(line, writer)
+
+    def _raise(self, line: Line, writer: _Writer) -> None:
+        event = self._add("exception", line)
+        event.frames, event.aside = writer.frames, writer.aside
+        # An exception quoted in another's message, as DataLoader workers and Ray do, is part of the same failure.
+        if writer.latest and writer.chained:
+            writer.latest.led_to = event
+            event.aside = event.aside or writer.latest.aside
+        writer.opened, writer.frames, writer.chained, writer.aside = None, [], False, False
+        self._open_message(event, writer)
+
+    def _open_message(self, event: Event, writer: _Writer) -> None:
+        writer.latest, writer.following, writer.blanks = event, _FOLLOWING, 0
+
+    def _ordinary(self, line: Line, writer: _Writer) -> None:
+        mark = read_mark(line, self._position)
+        latest = writer.latest
+        if writer.following and latest and not (mark and mark.kind != "info") and _continues(latest, line, writer):
+            latest.message = f"{latest.message}\n{line.body}"[:LONGEST]
+            writer.following, writer.blanks = writer.following - 1, 0
+            return
+        writer.following = 0
+        writer.since_frame += 1
+        if writer.frames and writer.since_frame <= 6 and _is_source(line, writer):
+            writer.frames[-1].add_source(line.body)
+            return
+        if mark:
+            self.marks.append(mark)
+        if writer.opened and writer.since_frame > 40:
+            self._close(writer)
+        self._add("line", line)
+
+    def _close(self, writer: _Writer) -> None:
+        """End a traceback that never reached its exception."""
+        if writer.opened:
+            event = self._add("stack", writer.opened)
+            event.frames, event.aside = writer.frames, writer.aside
+            event.position -= writer.since_frame
+        writer.opened, writer.frames = None, []
+
+    def _summary(self, line: Line) -> bool:
+        """Read torchrun's closing table, in which only the first observed failure is news."""
+        body = line.body.strip()
+        if body in ("Failures:", "Other Failures:") or body.startswith("Root Cause"):
+            self._bystanders = body.endswith("Failures:")
+            self._writers.get(line.writer, _Writer()).following = 0
+            return True
+        if not _SUMMARY_FIELD.match(body) or "Traceback (" in body:
+            return False
+        if body.startswith("rank"):
+            self._summary_rank = _named_rank(body)
+        elif body.startswith("exitcode") and not self._bystanders:
+            self._add("line", line).rank = self._summary_rank
+        return True
+
+    def _add(self, kind: Kind, line: Line) -> Event:
+        message = line.text if kind == "line" else line.body
+        ranks = (_named_rank(message), line.rank, self.log.rank)
+        event = Event(kind, message.strip(), self.log, line, self._position, next(filter(_known, ranks), None))
+        self.events.append(event)
+        return event
+
+
+_BAR_START = re.compile(r"\s*\d+(?:%|it )")
+
+
+def _known(rank: int | None) -> bool:
+    return rank is not None
+
+
+def _named_rank(message: str) -> int | None:
+    """A launcher's line is about the rank that it names."""
+    match = _NAMED_RANK.search(message)
+    return int(match[match.lastindex or 0]) if match else None
+
+
+def _continues(event: Event, line: Line, writer: _Writer) -> bool:
+    """Whether `line` is more of the event's message: it comes straight after, through the same logger."""
+    same_logger = line.level == event.at.level or line.level is None
+    stamped = line.time is not None and event.at.time is None
+    gap = writer.blanks > (2 if event.message.endswith(":") else 1)
+    return same_logger and not stamped and not gap and not _OWN_LINE.search(line.body)
+
+
+_OWN_LINE = re.compile(
+    r": line \d+: |^(?:srun|slurmstepd|bash|-bash|sh): |^Killed$|core dumped|NCCL (?:WARN|INFO)|^```"
+)
+
+
+def _is_source(line: Line, writer: _Writer) -> bool:
+    """Pastes lose their indentation, so the line after a frame is also taken for code if it looks like code."""
+    if line.level and writer.opened and line.level != writer.opened.level:
+        return False
+    code = writer.since_frame == 1 and re.match(
+        r"(?:return|raise|assert|from|import|with|if|for) |[\w.\[\], ]+ = |[\w.]+\(", line.body
+    )
+    return (line.body.startswith(("  ", "\t")) and "%|" not in line.body) or bool(code)

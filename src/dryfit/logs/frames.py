@@ -1,0 +1,83 @@
+"""Stack frames, as Python, IPython, rich and faulthandler print them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+_FORMS = tuple(
+    map(
+        re.compile,
+        (
+            r"""File ["“]?(?P<file>[^",”]{1,300})["”]?, line (?P<line>\d{1,9})(?:,? in ?(?P<function>\S*)(?P<source>.*))?""",
+            r"^\s*File (?P<file>.{1,300}?):(?P<line>\d{1,9})(?:, in (?P<function>[^(\s]+)|\s*$)",  # IPython 8
+            r"^\s*(?P<file>Cell In ?\[\d+\]|Input In ?\[\d+\]),(?: line (?P<line>\d{1,9}))?(?:,? in (?P<function>[^(]+))?",
+            r"^[\s│]*(?P<file>[^\s│]{1,300}\.py):(?P<line>\d{1,9}) in(?: (?P<function>[^\s│]+))?",  # rich
+            r"^\s*(?P<file>\S{1,300}\.py|<ipython-input-[\w-]+>|<template>|<timed \w+>) in (?P<function>[^(]+)",  # IPython 7
+        ),
+    )
+)
+_LIBRARY = re.compile(
+    r"(?:site|dist)-packages|/lib(?:64)?/(?:python[\d.]*/|runpy)|^<(?!ipython)|/bin/[\w.-]+$|\.exe/", re.I
+)
+_PLUMBING = re.compile(
+    r"torch/(?:nn/modules/module|utils/_contextlib|autograd/grad_mode|_tensor|_ops)\.py|accelerate/hooks\.py"
+    r"|paddle/nn/layer/layers\.py|/decorator\.py|deepspeed/utils/nvtx\.py|utils/_device\.py"
+)
+_NUMBERED = re.compile(r"^[\s│]*(?P<arrow>-+> ?|❱ )?\s*\d+(?: │|\s|$)")
+
+
+@dataclass
+class Frame:
+    file: str  # with forward slashes
+    line: int | None
+    function: str
+    source: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file} in {self.function}: {self.source}"
+
+    @property
+    def is_library(self) -> bool:
+        return bool(_LIBRARY.search(self.file))
+
+    @property
+    def is_top_level(self) -> bool:
+        """Whether a traceback that starts here went all the way up. Markdown swallows `<module>`."""
+        notebook = self.file.startswith(("Cell In", "Input In", "<ipython")) or "ipykernel_" in self.file
+        return notebook or self.function in ("<module>", "", "_run_module_as_main")
+
+    def add_source(self, text: str) -> None:
+        """IPython and rich print several numbered lines, and point at the one that ran."""
+        numbered = _NUMBERED.match(text)
+        if numbered and numbered["arrow"]:
+            self.source = text[numbered.end() :].strip(" │")
+        elif not numbered and not self.source and text.strip(" ^~.│"):
+            self.source = text.strip(" │")
+
+
+def read_frame(text: str) -> Frame | None:
+    if "File " not in text and " in" not in text and "Cell In" not in text:
+        return None
+    for form in _FORMS:
+        if match := form.search(text):
+            parts = match.groupdict()
+            line = int(parts["line"]) if parts.get("line") else None
+            source = (parts.get("source") or "").strip()
+            return Frame(parts["file"].replace("\\", "/"), line, (parts["function"] or "").strip(), source)
+    return None
+
+
+def is_listing(text: str) -> bool:
+    """Whether this is one of the numbered source lines that IPython and rich print."""
+    return text.lstrip().startswith(("│", "╭", "╰")) or bool(_NUMBERED.match(text))
+
+
+def innermost(frames: Sequence[Frame], count: int) -> list[Frame]:
+    """The last frames, without those that only pass a call on."""
+    return [frame for frame in frames if not _PLUMBING.search(frame.file)][-count:]
+
+
+def spell(frames: Sequence[Frame]) -> str:
+    return "\n".join(map(str, frames))

@@ -1,0 +1,136 @@
+"""Log text to lines, each with its prefixes read and taken off: who wrote it, when, and at what level."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from dryfit.logs.sieve import Excerpt
+
+Level = Literal["info", "warning", "error"]
+LONGEST = 4000  # characters of one line that are read
+
+# An exception's class, where a message follows it.
+EXCEPTION = r"(?:[A-Za-z_]\w{0,60}\.){0,8}(?:[A-Z]\w{0,60}(?:Error|Exception|Interrupt)|Exception)"
+
+_CONTROL = re.compile(r"(?:\x1b|\^\[|\\x1b|\\033|#033|␛|\ufffd)\[[\d;?]{0,20}[A-Za-z]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+_BAR = re.compile(r"(?:%\|[^|\n]{0,200}\||\dit) ?[\d./A-Za-z]{0,30} ?\[\d[\d:]{3,12}[<,][^\]\n]{0,200}\](?=.)")
+# What starts a line, for pastes that lost their newlines and for ranks that wrote into each other's lines.
+_START = re.compile(
+    rf"""\[rank\d+\]:|\[default\d+\]:|Traceback\ \(most\ recent|File\ "[^"\n]{{1,300}}",\ line\ \d
+    |During\ handling\ of\ the\ above|The\ above\ exception\ was|terminate\ called|what\(\):|frame\ \#\d+:
+    |(?<![\w\[])[EWIF]\d{{4}}\ \d\d:\d\d:\d\d|(?:WARNING|ERROR):torch\.|Root\ Cause\ \(first
+    |(?<!\S)\S{{0,200}}\.(?:cu|cuh|hip):\d+:\ |(?<![\w.(])(?<!except\ ){EXCEPTION}:\ """,
+    re.VERBOSE,
+)
+_LEVELS = "DEBUG|INFO|WARN(?:ING)?|ERROR|CRITICAL|FATAL"
+_CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
+_PREFIX = re.compile(
+    rf"""(?:\ {{0,12}}(?:
+      \[(?!Errno|WinError|enforce|/|\.\./|['"])[^\[\]]{{1,120}}\](?:<std(?:out|err)>)?:?  # [rank3]: [INFO:swift]
+    | \([^()]{{0,100}}pid=\d+[^()]{{0,60}}\)                                 # Ray and vLLM workers
+    | (?:\d{{4}}[-/]\d\d[-/]\d\d[T\ _]|\d\d[-/]\d\d(?:/\d{{2,4}})?\ )?{_CLOCK}(?:Z|\ ?[+-]\d\d:?\d\d)?:?(?:\ [IWE](?=\ ))?
+    | [IWEF]\d{{4}}\ {_CLOCK}\ +\d+\ \S+\]                                   # glog
+    | (?:{_LEVELS})(?::[\w.]+:|:|\b)
+    | \d{{1,5}}:(?=\ |$)                                                     # srun --label
+    | (?:\d{{1,3}}(?:\.\d{{1,3}}){{3}}|[a-z][a-z_-]{{0,30}}\d[\w-]{{0,30}}):(?=\ |$)  # pdsh
+    | [a-z][\w.-]{{0,40}}\ +\|(?=\ )                                         # docker compose
+    | [|>-]{{1,2}}(?=\ )
+    )){{1,12}}\ ?""",
+    re.VERBOSE,
+)
+_RANKS = tuple(
+    map(
+        re.compile,
+        (
+            r"\[rank ?(\d{1,6})\]",
+            r"(?i)\brank[ =:_]{0,2}(\d{1,6})\b",
+            r"(?<![A-Za-z])TP(\d{1,6})(?!\d)|\[default(\d{1,6})\]|\[\d+,(\d{1,6})\]<|^ *(\d{1,5}):(?: |$)",
+        ),
+    )
+)
+_WRITER = re.compile(r"\[(?:rank|default) ?\d+\]|pid=\d+|\[\d+,\d+\]<|^ *[\w.-]+:(?= |$)(?<=\d:)(?<!:\d\d:)")
+_TIME = re.compile(rf"(?:(\d\d)[-/]?(\d\d)[T _])?({_CLOCK})")
+_WARNING = re.compile(r"(?<!NCCL )\bWARN(?:ING)?\b|Warning: |^\s*(?i:warn(?:ing)?)\b|(?:^|[\[ ])W(?:\d{3,4})? \S|警告")
+_ERROR = re.compile(r"\b(?:ERROR|CRITICAL|FATAL)\b|(?:^|\[)[EF](?:\d{3,4})? \S|NCCL WARN")
+_INFO = re.compile(r"\b(?:INFO|DEBUG)\b|(?:^|\[)I\d{3,4} ")
+
+
+@dataclass(frozen=True)
+class Line:
+    number: int
+    text: str  # whole
+    body: str  # without its prefixes
+    writer: str  # tells interleaved processes apart
+    rank: int | None
+    level: Level | None
+    time: str | None  # sorts as time does
+
+    @property
+    def prefix(self) -> str:
+        return self.text[: len(self.text) - len(self.body)]
+
+
+def read_lines(excerpt: Excerpt) -> Iterator[Line]:
+    for number, physical in enumerate(_CONTROL.sub("", excerpt.text).split("\n"), excerpt.line):
+        for row in _rows(physical):
+            first: Line | None = None
+            for text in _statements(row):
+                line = _read(number, text[:LONGEST].rstrip(), first)
+                first = first or line
+                yield line
+
+
+def _rows(physical: str) -> list[str]:
+    """A progress bar rewrites its row, and whatever is printed next follows it without a newline."""
+    if "Traceback (most recent call last):\\n" in physical:  # a traceback inside JSON or a repr
+        physical = physical.replace("\\n", "\r").replace('\\"', '"')
+    if "]" in physical:
+        physical = _BAR.sub("\\g<0>\r", physical)
+    return physical.strip("\r").split("\r")
+
+
+def _statements(row: str) -> Iterator[str]:
+    start = 0
+    if ":" in row or "File " in row:
+        for match in _START.finditer(row):
+            before = row[start : match.start()]
+            if before.strip(" \t│") and not _PREFIX.fullmatch(before.rstrip()) and not _continues(before, match[0]):
+                yield before
+                start = match.start()
+    yield row[start:]
+
+
+def _continues(before: str, following: str) -> bool:
+    """Whether `following` belongs to the statement before it: `what(): OSError: ...`, or a string in source code."""
+    return before.endswith(('"', "'", "`")) or (following.endswith(": ") and before.rstrip().endswith("what():"))
+
+
+def _read(number: int, text: str, first: Line | None) -> Line:
+    """`first` is the start of the same row, whose prefixes hold for the rest of it."""
+    match = _PREFIX.match(text)
+    prefix = match[0] if match else ""
+    body = text[len(prefix) :]
+    level = _level(prefix) or (None if body.startswith(" ") else _level(body[:160], stated=False))
+    if first and not prefix:
+        return Line(number, text, body, first.writer, first.rank, level or first.level, first.time)
+    if not prefix:
+        return Line(number, text, body, "", None, level, None)
+    time = _TIME.search(prefix)
+    stamp = time and f"{time[1] or ''}{time[2] or ''} {time[3].replace(',', '.')}"
+    return Line(number, text, body, " ".join(_WRITER.findall(prefix)), _rank(prefix), level, stamp)
+
+
+def _rank(prefix: str) -> int | None:
+    match = next(filter(None, (pattern.search(prefix) for pattern in _RANKS)), None)
+    return int(match[match.lastindex or 0]) if match else None
+
+
+def _level(text: str, stated: bool = True) -> Level | None:
+    if not stated and re.match(EXCEPTION + ":", text):
+        return None
+    if _WARNING.search(text):
+        return "warning"
+    return "error" if _ERROR.search(text) else "info" if _INFO.search(text) else None

@@ -1,0 +1,71 @@
+"""The versions and settings that a log or a bug report mentions."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from packaging.version import InvalidVersion, Version
+
+from dryfit.logs.sieve import Excerpt
+from dryfit.setting import Origin, Setting
+
+_PACKAGES = (
+    "ms[-_]swift|swift|llama-?factory|trl|transformers|peft|accelerate|datasets|deepspeed|pytorch|torch|vllm|python"
+    "|bitsandbytes|flash[-_]attn|xtuner|axolotl|unsloth|paddlenlp|paddlepaddle(?:-gpu)?|tokenizers|numpy|triton"
+)
+_ALIASES = {"swift": "ms-swift", "pytorch": "torch", "llama-factory": "llamafactory"}
+# `pip freeze`, `pip list`, `transformers-cli env` and prose. A requirement such as `trl>=0.13` is no version.
+_VERSION = re.compile(
+    rf"""(?<![\w/.-])({_PACKAGES})[`'"*]{{0,2}}(?:[ _.]{{1,3}}version_{{0,2}}|[ ]?版本[为是]?)?[`'"*]{{0,2}}
+    (?:[ ]?(?:==?|[:：])[ ]{{0,40}}|[ ]{{1,60}})['"]?v?(\d+\.\d+(?:\.\d+)?(?:\.?(?:dev|post|rc|a|b)\d+)?(?:\+[\w.]*\w)?)""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_NOT_INSTALLED = re.compile(r"(?i)install|requires?|upgrade|downgrade|deprecated|removed|since|will be")
+_NAMES = (
+    "sequence_parallel_(?:size|degree)|ulysses_sequence_parallel_size|context_parallel_size|rlhf_type|vocab_size"
+    "|max_position_embeddings|n_positions|world_size|nproc_per_node|src_length"
+)
+_SETTING = re.compile(rf"""(?<![\w-])(?:--)?({_NAMES})['"]?(?:[ ]?[=:,][ ]?|[ ])['"]?(\d{{1,9}}\b|[a-z]{{2,8}}\b)""")
+
+
+@dataclass(frozen=True)
+class Mentions:
+    versions: Mapping[str, Setting[Version]]
+    settings: Mapping[str, Setting[str]]
+
+    def number(self, *names: str) -> Setting[int] | None:
+        found = (self.settings.get(name) for name in names)
+        return next((s.with_value(int(s.value)) for s in found if s and s.value and s.value.isdigit()), None)
+
+    @property
+    def by_package(self) -> dict[str, Version | None]:
+        return {name: setting.value for name, setting in self.versions.items()}
+
+
+def read_mentions(excerpts: Sequence[tuple[str | None, Excerpt]]) -> Mentions:
+    """The first mention of each counts: in a thread, later ones are other people's."""
+    versions: dict[str, Setting[Version]] = {}
+    settings: dict[str, Setting[str]] = {}
+    for file, excerpt in excerpts:
+        text = excerpt.text
+        for match in _VERSION.finditer(text):
+            name = match[1].lower().replace("_", "-")
+            name = _ALIASES.get(name, name)
+            if name not in versions and not _is_advice(text, match.start()):
+                with suppress(InvalidVersion):
+                    versions[name] = Setting(name, Version(match[2]), _origin(file, excerpt, match))
+        for match in _SETTING.finditer(text):
+            if match[1] not in settings and (match[2].isdigit() or match[1] == "rlhf_type"):
+                settings[match[1]] = Setting(match[1], match[2], _origin(file, excerpt, match))
+    return Mentions(versions, settings)
+
+
+def _is_advice(text: str, at: int) -> bool:
+    return bool(_NOT_INSTALLED.search(text[max(at - 60, 0) : at].rpartition("\n")[2]))
+
+
+def _origin(file: str | None, excerpt: Excerpt, match: re.Match[str]) -> Origin:
+    return Origin("yaml", file, excerpt.line + excerpt.text.count("\n", 0, match.start()))

@@ -1,0 +1,95 @@
+"""Signs that a job went on, which tell an error that it survived from the one that ended it."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from dryfit.logs.lines import Line
+
+_FINISH = re.compile(
+    r"""train_runtime|\*\ (?:train|eval|predict)\ metrics\ \*|End\ time\ of\ running\ main|exits\ successfully
+    |Trainer\.fit`?\ stopped|worker\ group\ successfully\ finished|Pod\ completed|Job\ '\S+'\ succeeded|训练(?:完成|结束)
+    |(?i:\b(?:training|fine-?tuning|run|job|inference|evaluation)\ (?:is\ |has\ )?(?:complete|finished|done|succeeded)
+    |\b(?:finished|done|completed)\ training|\b(?:finished|completed)\ successfully|^\W*(?:all\ )?(?:done|finished)\W*$
+    |\bexit(?:ed)?(?:\ with)?(?:\ exit)?\ ?(?:code|status)\W{1,3}0\b)""",
+    re.VERBOSE,
+)
+_BAR = re.compile(r"\d%\|[^|]{0,200}\| *(\d+)/\d|\b(\d+)/\d+ \[\d\d:\d\d")
+_STEP = re.compile(
+    r"""loss\w{0,12}['"]?\s{0,4}[:= ]\s{0,4}['"]?-?\d|\b(?:step|iter|iteration)\W{1,12}\d|"\ 200\ OK|generation\ throughput
+    |Application\ startup\ complete""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_PREPARING = re.compile(r"Loading|Downloading|Fetching|Map|Filter|Generating|Tokeniz|tokenizer|Converting|Captur|B/s")
+_STEPS_TO_SURVIVE = 2  # one more may be in flight when a rank dies
+_REMARKS_TO_SURVIVE = 25
+
+
+@dataclass(frozen=True)
+class Mark:
+    kind: Literal["finish", "bar", "step", "info"]
+    position: int
+    rank: int | None
+    count: str = ""  # a bar's
+
+
+def read_mark(line: Line, position: int) -> Mark | None:
+    if bar := _BAR.search(line.body):
+        kind: Literal["info", "bar"] = "info" if _PREPARING.search(line.body) else "bar"
+        return Mark(kind, position, line.rank, bar[1] or bar[2])
+    if line.level in ("warning", "error") or "OVERFLOW" in line.body or "trace cache" in line.body:
+        return None
+    if _FINISH.search(line.body):
+        return Mark("finish", position, line.rank)
+    if _STEP.search(line.body):
+        return Mark("step", position, line.rank)
+    if line.level == "info" and "NCCL INFO" not in line.text and "Killing" not in line.body:
+        return Mark("info", position, line.rank)
+    return None
+
+
+class Progress:
+    """The marks of one log."""
+
+    def __init__(self, marks: Sequence[Mark]) -> None:
+        self._marks = marks
+        self._by_rank: dict[tuple[str, int | None], list[int]] = {}
+        self._by_kind: dict[str, list[int]] = {}
+        count = ""
+        for mark in marks:
+            if mark.kind == "bar":
+                redrawn, count = mark.count == count, mark.count  # as a bar is when its process dies
+                if redrawn:
+                    continue
+            self._by_rank.setdefault((mark.kind, mark.rank), []).append(mark.position)
+            self._by_kind.setdefault(mark.kind, []).append(mark.position)
+
+    @property
+    def seen(self) -> bool:
+        return bool(self._marks)
+
+    def finished_after(self, position: int = 0) -> bool:
+        return self._after(position, "finish", None) > 0
+
+    def survived(self, position: int, rank: int | None, ends_process: bool) -> bool:
+        """Whether the job went on after an error at `position`."""
+        steps = max(self._after(position, "bar", rank), self._after(position, "step", rank))
+        finished = self._after(position, "finish", rank) > 0
+        if not ends_process:
+            return finished or steps >= _STEPS_TO_SURVIVE or self._after(position, "info", rank) >= _REMARKS_TO_SURVIVE
+        # A dying process flushes its standard output after its traceback. Bars go to standard error, in true order.
+        bars = self._by_kind.get("bar", [])
+        if bars and bars[0] < position:
+            return finished and bars[-1] > position
+        return finished and steps > 0
+
+    def _after(self, position: int, kind: str, rank: int | None) -> int:
+        """Marks without a rank speak for every rank that prints none of its own."""
+        positions = self._by_kind.get(kind, [])
+        if rank is not None:
+            positions = self._by_rank.get((kind, rank)) or self._by_rank.get((kind, None), [])
+        return len(positions) - bisect_right(positions, position)

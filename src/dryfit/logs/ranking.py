@@ -1,0 +1,128 @@
+"""Tell the cause from its echoes, and name the rank that failed first."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+from dryfit.logs.events import Event
+from dryfit.logs.failures import Failure
+
+_SAME_BREATH = 30  # lines between a message and the traceback that it explains, that traceback's own not counted
+
+
+class Weight(IntEnum):
+    """What a failure tells of the cause, from most to least."""
+
+    FATAL = 0  # a known error that ended a process
+    RAISED = 1  # a known error that was caught and logged
+    PRINTED = 2  # a known message outside any exception
+    DISGUISE = 3
+    UNRECOGNISED = 4  # a real exception without a signature
+    OUTSIDE = 5  # a signal or a timeout: the cause, if nothing failed before it
+    HINT = 6  # a known error that the job seemed to survive
+    LOGGED = 7  # a line logged as an error
+    ECHO = 8
+    PASSED = 9
+
+
+@dataclass(frozen=True)
+class Ranking:
+    root: Failure
+    weight: Weight
+    first: Event  # the root's earliest event
+    rank: int | None  # the rank that failed first
+    others: tuple[Failure, ...]  # errors of another cause, which the root does not account for
+    echoes: tuple[Failure, ...]
+
+
+def rank_failures(failures: Sequence[Failure], failed: bool) -> Ranking | None:
+    """None if the job did not fail. `failed` says that it did, whatever its log shows."""
+    weights = _weigh(failures)
+    live = [failure for failure in failures if weights[failure] not in (Weight.HINT, Weight.PASSED)]
+    candidates = [failure for failure in failures if weights[failure] != Weight.PASSED]
+    if not (live or (failed and candidates)):
+        return None
+    best = min(weights[failure] for failure in candidates)
+    root = _earliest([failure for failure in candidates if weights[failure] == best])
+    if best < Weight.UNRECOGNISED:
+        root = next((f for f in live if weights[f] == Weight.UNRECOGNISED and _brought_down(f, root)), root)
+    rest = [failure for failure in live if failure is not root and failure.event.kind != "stack"]
+    apart = [f for f in rest if weights[f] <= Weight.PRINTED and f.event.last is not root.event.last]
+    others = {f.cause: f for f in reversed(apart) if f.cause != root.cause and f.ends_process}
+    echoes = [f for f in rest if f not in apart and weights[f] != Weight.LOGGED and f.role in ("echo", "disguise")]
+    first, rank = _first_to_fail(root, failures)
+    return Ranking(root, weights[root], first, rank, tuple(reversed(others.values())), tuple(echoes))
+
+
+def _weigh(failures: Sequence[Failure]) -> dict[Failure, Weight]:
+    weights = {failure: _weight(failure) for failure in failures}
+    crashes = [f.event for f in failures if f.ends_process and weights[f] in (Weight.DISGUISE, Weight.UNRECOGNISED)]
+    for failure in failures:
+        # The process that printed this went on for a while, and then died of something else.
+        if weights[failure] in (Weight.RAISED, Weight.PRINTED) and crashes and _long_before(failure, crashes[0]):
+            weights[failure] = Weight.HINT
+    return weights
+
+
+def _weight(failure: Failure) -> Weight:
+    kind, role = failure.event.kind, failure.role
+    known = failure.cause != "unknown"
+    if role == "warning" or failure.event.aside:
+        return Weight.PASSED
+    if failure.survived or (failure.is_warning and role != "echo"):
+        return Weight.HINT if known and role != "echo" else Weight.PASSED
+    if role == "echo":
+        return Weight.OUTSIDE if known else Weight.PASSED if failure.is_warning else Weight.ECHO
+    if role == "disguise":
+        return Weight.DISGUISE
+    if role == "cause":
+        return Weight.PRINTED if kind == "line" else Weight.FATAL if failure.ends_process else Weight.RAISED
+    return {"line": Weight.LOGGED, "stack": Weight.ECHO}.get(kind, Weight.UNRECOGNISED)
+
+
+def _long_before(failure: Failure, crash: Event) -> bool:
+    event = failure.events[-1].last
+    between = crash.position - 3 * len(crash.frames) - event.position
+    return (
+        event.log is crash.log
+        and event.at.writer == crash.at.writer
+        and between > _SAME_BREATH
+        and (event.at.level != "error")
+    )
+
+
+def _brought_down(unrecognised: Failure, known: Failure) -> bool:
+    """Whether one rank had already died of an unrecognised error when other ranks met a known one."""
+    apart = unrecognised.ranks and known.ranks and not set(unrecognised.ranks) & set(known.ranks)
+    return bool(apart) and unrecognised.ends_process and _earliest([known, unrecognised]) is unrecognised
+
+
+def _earliest(failures: Sequence[Failure]) -> Failure:
+    firsts = {_first([*failure.events]): failure for failure in failures}
+    return firsts[_first(list(firsts))]
+
+
+def _first(events: Sequence[Event]) -> Event:
+    """Within a log, order tells. Between logs only clocks do; without them, a death comes before the waits for it."""
+    by_log: dict[int, Event] = {}
+    for event in sorted(events, key=lambda event: (not event.frames and event.kind == "exception", event.position)):
+        by_log.setdefault(id(event.log), event)
+    firsts = [event for event in events if by_log[id(event.log)] is event]
+    if all(event.at.time for event in firsts):
+        return min(firsts, key=lambda event: event.at.time or "")
+    return min(firsts, key=lambda event: "timeout" in event.message.lower())
+
+
+def _first_to_fail(root: Failure, failures: Sequence[Failure]) -> tuple[Event, int | None]:
+    """An abort or a kernel assert carries no rank: the exception that follows it does, or else the launcher's table."""
+    first = _first(root.events)
+    exits = [f.event for f in failures if f.event.kind == "line" and "exitcode" in f.event.message and f.ranks]
+    if exits and (first in exits or not root.ranks):
+        met = [f for f in failures if f.role == "disguise" and f.ranks and first.kind == "assert"]
+        return first, met[0].ranks[0] if met else exits[-1].rank if len(exits) == 2 else exits[0].rank
+    if first.rank is None:
+        met = [f for f in failures if f.role == "disguise" and f.ranks and first.kind == "assert"]
+        return first, next(iter(root.ranks or (met[0].ranks if met else ())), None)
+    return first, first.rank

@@ -1,0 +1,52 @@
+"""Everything that was read from a job's logs, before any of it is judged."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from dryfit.logs.events import Event, Parser
+from dryfit.logs.lines import read_lines
+from dryfit.logs.mentions import Mentions, read_mentions
+from dryfit.logs.progress import Progress
+from dryfit.logs.sieve import Sieved, sieve
+from dryfit.logs.sources import Log, Source, find_logs
+
+
+@dataclass(frozen=True)
+class ParsedLog:
+    log: Log
+    sieved: Sieved
+    events: list[Event]
+    progress: Progress
+
+    @cached_property
+    def text(self) -> str:
+        return "\n".join(excerpt.text for excerpt in self.sieved.excerpts)
+
+
+@dataclass(frozen=True)
+class Reading:
+    logs: tuple[ParsedLog, ...]
+
+    @cached_property
+    def text(self) -> str:
+        return "\n".join(parsed.text for parsed in self.logs)
+
+    @cached_property
+    def mentions(self) -> Mentions:
+        return read_mentions([(p.log.name, excerpt) for p in self.logs for excerpt in p.sieved.excerpts])
+
+
+def read(sources: Iterable[Source]) -> Reading:
+    return Reading(tuple(map(_parse, find_logs(sources))))
+
+
+def _parse(log: Log) -> ParsedLog:
+    sieved = sieve(log.chunks())
+    parser = Parser(log)
+    for excerpt in sieved.excerpts:
+        parser.read(read_lines(excerpt))
+    parser.finish()
+    return ParsedLog(log, sieved, parser.events, Progress(parser.marks))

@@ -1,0 +1,74 @@
+"""What two sizes that do not match stand for."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from dryfit.causes import defects
+from dryfit.logs.case import Case
+from dryfit.logs.frames import innermost, spell
+from dryfit.logs.tables import POSITIONS, has_learned_positions, is_position_table, with_positions
+from dryfit.report import Evidence, Finding
+from dryfit.text import Text
+
+SEQUENCE_PARALLEL = "sequence-parallel-mismatch"
+_PARALLEL_SIZES = (
+    "sequence_parallel_size",
+    "sequence_parallel_degree",
+    "ulysses_sequence_parallel_size",
+    "context_parallel_size",
+)
+_SPLITS = re.compile(r"sequence_parallel|ulysses|ring_(?:flash_)?att|context_parallel|xtuner/.*(?:dispatch|sequence)")
+_ADDS_POSITIONS = re.compile(r"position_embed|pos_emb|embed_pos|buffered_token_type_ids|self\.pe\b|self\.bias\[")
+_ENCODER_LENGTHS = (77, 512, 514)  # too rare as a length limit of one's own to need a frame
+
+
+def which_sizes(finding: Finding, case: Case) -> Finding:
+    sizes = [size for key in ("size", "other") if isinstance(size := finding.facts.get(key), int) and size > 0]
+    stated = case.mentions.number(*_PARALLEL_SIZES)
+    parallel = stated.value if stated and stated.value and stated.value > 1 else None
+    under_split = bool(_SPLITS.search(spell(innermost(case.frames, 8))))
+    if len(sizes) == 2:
+        small, large = sorted(sizes)
+        for pieces in [parallel] if parallel else (2, 4, 8, 16) if under_split else ():
+            if small > 1 and abs(large - small * pieces) <= pieces:  # padding and the label shift move it a little
+                return _split(finding, case, small, large, pieces)
+        if is_position_table(small) and _meets_positions(case, small, large):
+            reason = Text(
+                f"{large} tokens met a position table or mask of {small}.",
+                f"{large} 个 token 遇到了大小为 {small} 的位置表或 mask。",
+            )
+            finding = replace(finding, facts={**finding.facts, "value": large, "limit": small})
+            return with_positions(case.recast(finding, POSITIONS, reason), case)
+    if under_split:
+        reason = Text("The shapes clash inside sequence parallelism.", "形状冲突发生在序列并行的代码中。")
+        return with_known_defect(case.recast(finding, SEQUENCE_PARALLEL, reason), case)
+    return finding
+
+
+def _meets_positions(case: Case, table: int, length: int) -> bool:
+    if _ADDS_POSITIONS.search(spell(innermost(case.frames, 1))):
+        return True
+    along_sequence = re.search(r"dimension [13]\b", case.root.event.message) and length % table
+    return bool(along_sequence) and (has_learned_positions(case) or (table in _ENCODER_LENGTHS and not case.frames))
+
+
+def _split(finding: Finding, case: Case, small: int, large: int, pieces: int) -> Finding:
+    reason = Text(
+        f"{large} and {small} are in the ratio of the parallel size, {pieces}: a whole sequence met one rank's piece.",
+        f"{large} 与 {small} 之比正是并行度 {pieces}：完整的序列遇到了某个 rank 上的一段。",
+    )
+    finding = case.recast(finding, SEQUENCE_PARALLEL, reason)
+    if stated := case.mentions.number(*_PARALLEL_SIZES):
+        finding = replace(finding, evidence=(*finding.evidence, Evidence.of(stated)))
+    return with_known_defect(finding, case)
+
+
+def with_known_defect(finding: Finding, case: Case) -> Finding:
+    """Under ms-swift, the releases that split sequences soundly are known."""
+    if not case.under_swift:
+        return finding
+    method = case.mentions.settings.get("rlhf_type")
+    fixes = defects.sequence_parallel_fixes(case.mentions.by_package, {}, method.value if method else None)
+    return replace(finding, fixes=fixes)

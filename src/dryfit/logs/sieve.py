@@ -1,0 +1,218 @@
+"""Keep what is worth parsing in a log of any size: its start, its end, and the text around each new kind of error."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain
+
+from dryfit.logs.sources import CHUNK
+
+HEAD = 32 << 10
+TAIL = 64 << 10
+BEFORE = 32 << 10  # room for a traceback among the lines of other ranks
+AFTER = 8 << 10
+BUDGET = 3 << 20  # for the earliest excerpts, and as much again for the latest
+_REACH = 400  # how far to look for the ends of a line
+_WIDE = 2  # how many times the same line is kept with the text around it
+_REMEMBERED = 200_000
+
+MARKERS = (
+    b"Error",
+    b"ERROR",
+    b"error:",
+    b"Exception",
+    b"Traceback",
+    b'File "',
+    b"Assertion",
+    b"terminate called",
+    b"Fatal ",
+    b"NCCL WARN",
+    b"Watchdog",
+    b"exitcode",
+    b"return code",
+    b"Killed",
+    b"core dumped",
+    b"Segmentation",
+    b"out of memory",
+    b"No space left",
+    b"command not found",
+    b"NVRM: Xid",
+    b"train_runtime",
+)
+_RANK = re.compile(rb"[Rr]ank ?=?\d+|pid=\d+|^ *\d+:")
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    line: int  # of its first character, from 1
+    text: str
+
+
+@dataclass(frozen=True)
+class Sieved:
+    excerpts: tuple[Excerpt, ...]
+    lines: int
+    complete: bool  # False if the log held more kinds of error than the budget has room for
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    start: int
+    line: int
+    data: bytes
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.data)
+
+
+def sieve(chunks: Iterable[bytes]) -> Sieved:
+    blocks = iter(chunks)
+    first = next(blocks, b"")
+    second = next(blocks, None)
+    if second is None and len(first) <= CHUNK // 2:
+        return Sieved((Excerpt(1, _decode(first)),), len(first.rstrip(b"\n").split(b"\n")), True)
+    keeper = _Keeper()
+    for block in chain([first], [second] if second else [], blocks):
+        keeper.feed(block)
+    return keeper.finish()
+
+
+class _Keeper:
+    """Cuts excerpts one chunk late, since the text before an error may lie in the chunk before it."""
+
+    def __init__(self) -> None:
+        self.pending: deque[_Chunk] = deque()
+        self.end, self.line = 0, 1
+        self.spans = [(0, HEAD)]
+        self.seen: Counter[int] = Counter()
+        self.early: list[_Chunk] = []
+        self.late: deque[_Chunk] = deque()
+        self.early_size = self.late_size = 0
+        self.complete = True
+
+    def feed(self, data: bytes) -> None:
+        chunk = _Chunk(self.end, self.line, data)
+        self.end, self.line = chunk.end, self.line + _newlines(data)
+        self.spans += self._wanted(chunk)
+        self.pending.append(chunk)
+        while self.pending[0].end < self.end - TAIL:
+            self._cut(self.pending.popleft())
+
+    def finish(self) -> Sieved:
+        self.spans.append((self.end - TAIL, self.end))
+        for chunk in self.pending:
+            self._cut(chunk)
+        unfinished = not self.pending[-1].data.endswith(b"\n")
+        return Sieved(tuple(self._excerpts()), self.line - 1 + unfinished, self.complete)
+
+    def _wanted(self, chunk: _Chunk) -> Iterator[tuple[int, int]]:
+        """A line's shape is the line without its digits. A known shape is kept bare, once for each further rank."""
+        data, seen, end = chunk.data, self.seen, 0
+        if len(seen) > _REMEMBERED:
+            seen.clear()
+        for hit in _scanner()(data):
+            if hit <= end:
+                continue
+            floor = max(hit - _REACH, 0)
+            start = data.rfind(b"\n", floor, hit) + 1 or floor
+            end = data.find(b"\n", hit, hit + _REACH) + 1 or hit + _REACH
+            line = data[start:end]
+            shape = hash(line.translate(None, b"0123456789"))
+            rank = _RANK.search(line, 0, 120)
+            on_rank = hash((shape, rank and rank[0]))
+            seen[on_rank] += 1
+            if seen[on_rank] <= _WIDE:
+                seen[shape] += 1
+                before, after = (BEFORE, AFTER) if seen[shape] <= _WIDE else (0, 0)
+                yield chunk.start + start - before, chunk.start + end + after
+
+    def _cut(self, chunk: _Chunk) -> None:
+        done, line = 0, chunk.line
+        for first, last in _merged(self.spans):
+            start, end = max(first - chunk.start, 0), min(last - chunk.start, len(chunk.data))
+            if start < end:
+                line += chunk.data.count(b"\n", done, start)
+                done, start = start, _line_start(chunk.data, start)
+                piece = chunk.data[start : _line_end(chunk.data, end)]
+                self._keep(_Chunk(chunk.start + start, line, piece))
+        self.spans = [span for span in self.spans if span[1] > chunk.end]
+
+    def _keep(self, piece: _Chunk) -> None:
+        if self.early_size < BUDGET:
+            self.early.append(piece)
+            self.early_size += len(piece.data)
+            return
+        self.late.append(piece)
+        self.late_size += len(piece.data)
+        while self.late_size > BUDGET:
+            self.late_size -= len(self.late.popleft().data)
+            self.complete = False
+
+    def _excerpts(self) -> Iterator[Excerpt]:
+        run: list[_Chunk] = []
+        for piece in (*self.early, *self.late, None):
+            if run and (piece is None or piece.start != run[-1].end):
+                yield Excerpt(run[0].line, _decode(b"".join(part.data for part in run)))
+                run = []
+            if piece:
+                run.append(piece)
+
+
+def _merged(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Join spans that would meet once they are widened to whole lines."""
+    merged: list[tuple[int, int]] = []
+    for start, end in sorted(spans):
+        if merged and start <= merged[-1][1] + 2 * _REACH:
+            merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
+        else:
+            merged.append((start, end))
+    return merged
+
+
+def _line_start(data: bytes, at: int) -> int:
+    floor = max(at - _REACH, 0)
+    return data.rfind(b"\n", floor, at) + 1 or floor
+
+
+def _line_end(data: bytes, at: int) -> int:
+    return data.find(b"\n", at - 1, at + _REACH) + 1 or at
+
+
+def _decode(data: bytes) -> str:
+    return data.replace(b"\0", b"").decode("utf-8-sig", "replace")
+
+
+def _newlines(data: bytes) -> int:
+    import numpy as np  # several times faster than bytes.count
+
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+
+
+@cache
+def _scanner() -> Callable[[bytes], list[int]]:
+    """A function that gives the end of each marker in a chunk."""
+    with suppress(ImportError):
+        return _hyperscan()
+    pattern = re.compile(b"|".join(map(re.escape, MARKERS)))
+    return lambda data: [match.end() for match in pattern.finditer(data)]
+
+
+def _hyperscan() -> Callable[[bytes], list[int]]:
+    import hyperscan
+
+    database = hyperscan.Database()
+    database.compile(expressions=[re.escape(marker) for marker in MARKERS])
+
+    def scan(data: bytes) -> list[int]:
+        ends: list[int] = []
+        database.scan(data, lambda _id, _start, end, _flags, _context: ends.append(end), scratch=scratch)
+        return ends
+
+    scratch = hyperscan.Scratch(database)
+    return scan

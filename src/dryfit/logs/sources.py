@@ -1,0 +1,102 @@
+"""Where logs come from: text, files, folders and streams, compressed or not, as UTF-8 bytes."""
+
+from __future__ import annotations
+
+import codecs
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, cast
+
+from dryfit.errors import UsageError
+from dryfit.text import Text
+
+Source = str | Path | IO[bytes]  # a str is the log itself
+
+CHUNK = 1 << 20
+_LOG_NAME = re.compile(r"\.(?:log|out|err|txt|[oe]\d+)\b|^(?:worker|server)log|std(?:out|err)|^[^.]+(?:\.\d+)?$")
+_TOKENIZER_FILES = ("merges.txt", "vocab.txt")
+_RANK_IN_PATH = re.compile(r"(?:(?<![a-z])(?:rank|worker(?:log)?|task)[-_.]?|attempt_\d+/)(\d{1,6})(?!\d)", re.I)
+
+
+@dataclass(frozen=True)
+class Log:
+    source: Source
+    name: str | None = None
+    rank: int | None = None  # where the file holds one rank's output, and its name says which
+
+    def chunks(self) -> Iterator[bytes]:
+        """About a megabyte at a time, cut at the end of a line unless that line is very long."""
+        try:
+            if isinstance(self.source, Path):
+                with self.source.open("rb") as file:
+                    yield from _chunks(file)
+            elif isinstance(self.source, str):
+                yield from _chunks(io.BytesIO(self.source.encode("utf-8", "replace")))
+            else:
+                yield from _chunks(self.source)
+        except (OSError, zlib.error) as error:
+            raise UsageError(Text(f"cannot read {self.name}: {error}", f"无法读取 {self.name}：{error}")) from error
+
+
+def _chunks(raw: IO[bytes]) -> Iterator[bytes]:
+    stream = io.BufferedReader(cast("io.RawIOBase", raw))
+    try:
+        plain = io.BufferedReader(_Gzip(fileobj=stream)) if stream.peek(2).startswith(b"\x1f\x8b") else stream
+        if plain.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # PowerShell's `>`
+            decoder = codecs.getincrementaldecoder("utf-16")("replace")
+            while block := plain.read(CHUNK):
+                yield decoder.decode(block).encode()
+        while block := plain.read(CHUNK):
+            yield block + plain.readline(4096)
+    finally:
+        stream.detach()  # standard input is not ours to close
+
+
+class _Gzip(gzip.GzipFile):
+    """A job that is killed while it writes through gzip leaves the file without its end."""
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        try:
+            block = self.read1(len(buffer))
+        except EOFError:
+            return 0
+        buffer[: len(block)] = block
+        return len(block)
+
+
+def find_logs(sources: Iterable[Source]) -> Iterator[Log]:
+    for source in sources:
+        if not isinstance(source, Path):
+            yield Log(source)
+        elif source.is_dir():
+            paths = sorted(filter(_is_log, source.rglob("*")), key=_natural)
+            if not paths:
+                raise UsageError(
+                    Text(
+                        f"{source} holds no log (*.log, *.out, *.err, *.txt): name the files themselves",
+                        f"{source} 中没有日志（*.log、*.out、*.err、*.txt）：请直接指定文件",
+                    )
+                )
+            yield from map(_file, paths)
+        else:
+            yield _file(source)
+
+
+def _is_log(path: Path) -> bool:
+    hidden = path.name.startswith(".") or ".git" in path.parts
+    named = _LOG_NAME.search(path.name.removesuffix(".gz")) and "tfevents" not in path.name
+    return bool(named) and not hidden and path.name not in _TOKENIZER_FILES and path.is_file()
+
+
+def _natural(path: Path) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), str(path))
+
+
+def _file(path: Path) -> Log:
+    ranks = _RANK_IN_PATH.findall("/".join(path.parts[-3:] if path.stem.startswith("std") else path.parts[-1:]))
+    return Log(path, str(path), int(ranks[-1]) if ranks else None)
