@@ -22,6 +22,7 @@ Message = dict[str, Any]
 MAX_STEPS = 2_000_000  # of MiniJinja, before the sandbox takes over
 MAX_SHAPES = 4096
 GENERATION = re.compile(r"\{%([-+]?)\s*(end)?generation\s*([-+]?)%\}")
+_MARKER = re.compile(r"<[|｜][^|｜<>\s]+[|｜]>|<(?:start|end)_of_turn>|\[/?INST\]")
 # Unicode reserves these two for a program's internal use.
 _OPEN, _CLOSE = "\ufdd0", "\ufdd1"
 _CONTINUE = "CONTINUE_FINAL_MESSAGE_TAG "
@@ -86,7 +87,7 @@ class Template:
             seconds, mib = f"{MAX_SECONDS:g}", MAX_SIZE >> 20
             raise Unreadable(
                 Text(
-                    f"the chat template needs more than {seconds} s or {mib} MiB for one record, which is dryfit's limit",
+                    f"the chat template goes over dryfit's limit of {seconds} s or {mib} MiB for one record",
                     f"对话模板渲染一条记录需要超过 {seconds} 秒或 {mib} MiB，超出 dryfit 的上限",
                 )
             ) from error
@@ -129,6 +130,11 @@ def compile_template(source: str, special_tokens: tuple[tuple[str, str], ...], s
 
     constants = {"tools": None, "documents": None, **dict(special_tokens)}
     return Template(GENERATION.sub(plain_tags, source), constants)
+
+
+def markers(text: str) -> set[str]:
+    """The role and turn markers in a template or its output, such as `<|im_start|>`."""
+    return set(_MARKER.findall(text))
 
 
 def split_spans(marked: str) -> tuple[str, list[tuple[int, int]]]:

@@ -122,8 +122,8 @@ class TokenFile:
                 return [
                     *found,
                     Text(
-                        f"in {self.idx.name}, the start or length of document {number:,} does not follow from those before it",
-                        f"{self.idx.name} 中第 {number:,} 个文档的起点或长度与前面的文档对不上",
+                        f"in {self.idx.name}, document {number:,} does not start where the one before it ends",
+                        f"{self.idx.name} 中第 {number:,} 个文档的起点与前一个文档的终点对不上",
                     ),
                 ]
             end = int(ends[-1])

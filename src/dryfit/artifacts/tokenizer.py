@@ -36,6 +36,7 @@ class Tokenizer(PickledByFields):
     config: Mapping[str, Any] = field(default_factory=dict, repr=False)
     generation_stops: tuple[int, ...] = ()
     file: str | None = None  # where its special tokens are set
+    new_tokens: tuple[str, ...] = ()  # that were added to it after it was loaded
 
     def encode(self, texts: Sequence[str], special: bool = False) -> list[list[int]]:
         """`special` is transformers' `add_special_tokens`."""
@@ -56,6 +57,11 @@ class Tokenizer(PickledByFields):
     def size(self) -> int:
         """The largest id, plus one."""
         return self.vocabulary.size
+
+    @property
+    def reach(self) -> int:
+        """The size of the largest tokenizer that has been made from this one."""
+        return max([self.size, *(derived.reach for derived in self._derived.values())])
 
     @property
     def bos(self) -> str | None:
@@ -99,8 +105,14 @@ class Tokenizer(PickledByFields):
         return self.templates.get("default")
 
     def with_tokens(self, added: Iterable[str]) -> Tokenizer:
-        tokens = tuple(AddedToken(text) for text in added if text)
-        return self._derive(tokens, lambda: replace(self, vocabulary=self.vocabulary.with_added(tokens)))
+        texts = tuple(filter(None, added))
+
+        def grown() -> Tokenizer:
+            new = tuple(text for text in texts if self.token_id(text) is None)
+            vocabulary = self.vocabulary.with_added([AddedToken(text) for text in texts])
+            return replace(self, vocabulary=vocabulary, new_tokens=self.new_tokens + new)
+
+        return self._derive(texts, grown)
 
     def with_special(self, **tokens: str | None) -> Tokenizer:
         """Such as `with_special(eos="<|im_end|>")`. A token that is new is added; None changes nothing."""

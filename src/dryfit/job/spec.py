@@ -22,7 +22,7 @@ class ModelSpec:
     source: Setting[str] = UNKNOWN  # a folder, a weight file or a hub id
     config: Mapping[str, object] | None = None  # where the command gives the dimensions, not a config.json
     revision: str | None = None
-    hub: Literal["huggingface", "modelscope", "paddle"] = "huggingface"
+    hub: Literal["huggingface", "modelscope", "paddle"] | None = "huggingface"  # None: it takes paths only
     tokenizer: Setting[str] = UNKNOWN  # where it is not the model's own
     adapters: tuple[Setting[str], ...] = ()  # trained adapters that are loaded on top
     dtype: Setting[str] = (
@@ -37,6 +37,8 @@ class ModelSpec:
     rope_scaling: Setting[object] = UNKNOWN
     added_tokens: Setting[tuple[str, ...]] = UNKNOWN  # that the job adds to the tokenizer
     resizes_embedding: bool = False  # to the tokenizer's size
+    pad_token: Setting[str] = UNKNOWN  # that the job gives the tokenizer
+    pads_with_eos: bool = True  # where the tokenizer has no pad token
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +72,8 @@ class Sequences:
     max_length: Setting[int] = UNKNOWN  # the encoder's limit; for generation, on the prompt
     new_tokens: Setting[int] = UNKNOWN
     packing: Setting[bool] = UNKNOWN
+    positions_restart: bool = False  # in a packed row, each record counts its positions from 0
+    shifted: bool = False  # a row's last token is only a label, and takes no position
     padding: Literal["longest", "max_length", "none"] = "longest"
 
 

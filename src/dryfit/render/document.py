@@ -1,4 +1,4 @@
-"""A report as plain data in one language, with secrets masked. It is the JSON report, and every format starts from it."""
+"""A report as plain data in one language, with secrets masked: the JSON report, and the start of every format."""
 
 from __future__ import annotations
 
@@ -19,9 +19,12 @@ Document = dict[str, Any]
 _SPARSE = ("lengths", "ranks", "echoes", "substitutions", "changes")  # left out when empty
 
 
-def document(report: Report, language: Language, *, shared: bool = False) -> Document:
-    """With `shared`, home folders are masked too and training text is left out."""
-    here = str(Path.cwd()).rstrip(os.sep) + os.sep
+def document(report: Report, language: Language, *, shared: bool = False, root: Path | None = None) -> Document:
+    """With `shared`, home folders are masked too and training text is left out.
+
+    Files are named relative to `root`, by default the current folder.
+    """
+    here = str(root or Path.cwd()).rstrip(os.sep) + os.sep
 
     def plain(value: Any) -> Any:
         if isinstance(value, Evidence):

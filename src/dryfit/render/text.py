@@ -31,13 +31,13 @@ def visible(text: str) -> str:
 
 
 def write_text(report: Document, language: Language, console: Console, seconds: float | None = None) -> None:
-    page = _Page(console, language)
+    page = Page(console, language)
     for line in page.report(report, seconds):
         line.rstrip()
         console.print(line, soft_wrap=True)
 
 
-class _Page:
+class Page:
     def __init__(self, console: Console, language: Language) -> None:
         self.console = console
         self.language = language

@@ -30,7 +30,7 @@ def scan(
 ) -> Scan:
     """`id_limit` is the number of rows in the embedding. Raises `Unreadable`."""
     files = data_files(spec)
-    whole = Scan(files=tuple(file.path for file in files))
+    whole = Scan()
     done, total = 0, sum(file.size for file in files)
     current, before = None, 0
     for shard, part in _scan_shards(Task(spec.encoder, tokenizer, id_limit), files, spec.first, ray):

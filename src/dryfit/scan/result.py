@@ -44,6 +44,7 @@ class Sighting(NamedTuple):
 class Tally:
     count: int = 0  # of records
     first: list[Place] = field(default_factory=list)
+    files: dict[Path, None] = field(default_factory=dict)  # that hold them, in order
 
 
 @dataclass
@@ -75,7 +76,7 @@ class Scan:
     sample: Sample | None = None
     ending: int | None = None  # the special token that ends rows in place of EOS
     pretokenized: bool = False
-    files: tuple[Path, ...] = ()
+    fields: tuple[str, ...] = ()  # of the first record
 
     @property
     def rows(self) -> int:
@@ -128,6 +129,7 @@ class Scan:
         for fault, found in later.faults.items():
             tally = self.tally(fault)
             tally.count += found.count
+            tally.files[found.first[0].file] = None
             tally.first += map(moved, found.first[: EXAMPLES - len(tally.first)])
         for fault, bad in later.bad_ids.items():
             self.add_bad_ids(fault, bad)
@@ -138,4 +140,5 @@ class Scan:
                 self.columns.setdefault(column, Sighting(moved(sighting.place), sighting.late))
         self.sample = self.sample or (later.sample and later.sample._replace(place=moved(later.sample.place)))
         self.ending = later.ending if self.ending is None else self.ending
+        self.fields = self.fields or later.fields
         self.pretokenized |= later.pretokenized

@@ -79,6 +79,8 @@ class _Scanner:
         self._numbers = range(first, first + len(batch.records))
         scan.records += len(batch.records)
         records = batch.records if set(map(type, batch.records)) <= {dict} else self._objects(batch.records)
+        if records and not scan.fields:
+            scan.fields = tuple(records[0])
         if self.shard.file.layout in ("json", "json-lines"):
             self._add_columns(records)
         if not self.task.encoder or not records:
@@ -148,7 +150,8 @@ class _Scanner:
             kept = masked + trained
             lengths.append(kept + cut_masked + cut_trained)
             if row.dropped:
-                self._note(symptoms.DROPPED, row.record)
+                unlabelled = symptoms.LABELS_CUT if cut_trained else symptoms.NO_LABELS
+                self._note(symptoms.DROPPED if trained else unlabelled, row.record)
                 continue
             rows.append(row)
             kept_lengths.append(kept)
@@ -188,7 +191,7 @@ class _Scanner:
     def _check_ids(self, rows: Sequence[Row], pretokenized: bool) -> None:
         limit, tokenizer = self.task.id_limit, self.task.tokenizer
         # If no id that the tokenizer can emit reaches the table's end, no text can overflow it.
-        if limit is None or not (pretokenized or (tokenizer and tokenizer.size > limit)):
+        if limit is None or not (pretokenized or (tokenizer and tokenizer.reach > limit)):
             return
         for row in rows:
             parts = [ids for ids, mark in row.parts if mark <= Mark.TRAINED and ids]

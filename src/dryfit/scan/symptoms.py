@@ -21,6 +21,21 @@ BOS_TWICE = Fault("bos-duplicated", Text("it starts with two BOS tokens", "开�
 SAME_SIDES = Fault("dataset-schema", Text("`chosen` and `rejected` are the same", "`chosen` 与 `rejected` 完全相同"))
 SAME_WHEN_CUT = Fault("answer-truncated", Text("the limit leaves both sides the same", "截断后两侧完全相同"))
 
+# Those that only their own rule can weigh: an unlabelled row is no fault in a job that generates.
+SYMPTOMS = (
+    BAD_ID,
+    BAD_LABEL,
+    NO_LABELS,
+    LABELS_CUT,
+    ANSWER_CUT,
+    DROPPED,
+    EOS_MISSING,
+    EOS_MASKED,
+    EOS_OTHER,
+    BOS_TWICE,
+    SAME_WHEN_CUT,
+)
+
 IGNORED_LABEL = -100
 TAIL = 4  # a template may put a line break or two after its last special token
 

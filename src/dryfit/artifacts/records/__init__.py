@@ -56,6 +56,11 @@ class DataFile:
         """Whether any range of its bytes can be read alone."""
         return self.layout in ("json-lines", "text") and not self.compressed
 
+    @contextmanager
+    def stream(self) -> Iterator[IO[bytes]]:
+        with _reading(self.path), self.path.open("rb") as raw, open_stream(self.path, raw) as stream:
+            yield stream
+
     def batches(self, part: range | None = None) -> Iterator[tuple[Batch, int]]:
         """Each batch, with the bytes of the file read so far. `part` is in bytes, or in row groups for Parquet."""
         with _reading(self.path), self.path.open("rb") as raw, open_stream(self.path, raw) as stream:

@@ -1,0 +1,100 @@
+"""One scanned data set, and how any fault in it is counted, pointed at and set aside."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from dryfit.context import Context
+from dryfit.edits import SetAside
+from dryfit.job.spec import DataSpec
+from dryfit.report import Confidence, Evidence, Finding, Fix, Severity
+from dryfit.scan import Fault, Place, Scan
+from dryfit.scan.result import EXAMPLES
+from dryfit.text import Text, plural
+
+
+def at(place: Place, detail: str = "") -> Evidence:
+    return Evidence(detail, str(place.file), record=place.record)
+
+
+@dataclass(frozen=True)
+class Scanned:
+    context: Context
+    spec: DataSpec
+    scan: Scan
+
+    @property
+    def margin(self) -> float:
+        return self.spec.encoder.margin if self.spec.encoder else 0.0
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether the job trains on the rows' own tokens."""
+        return self.context.job.task in ("pretrain", "sft", "preference", "kto") and self.spec.role != "prompts"
+
+    def count(self, *faults: Fault) -> int:
+        return min(
+            sum(self.scan.faults[fault].count for fault in faults if fault in self.scan.faults), self.scan.records
+        )
+
+    def severity(self, count: int) -> Severity:
+        """Of a silent fault: an error from half of the records that are trained on."""
+        return "error" if 2 * count >= self.scan.records and self.spec.role != "eval" else "warning"
+
+    def share(self, count: int) -> Text:
+        """Such as "3 of 200 records"."""
+        total = self.scan.records
+        if count == total:
+            return Text(f"all {total:,} records" if total > 1 else "the only record", f"全部 {total:,} 条记录")
+        return Text(f"{count:,} of {total:,} records", f"{total:,} 条记录中的 {count:,} 条")
+
+    def finding(
+        self,
+        faults: Sequence[Fault],
+        message: str,
+        *,
+        severity: Severity | None = None,
+        confidence: Confidence | None = None,
+        explanation: str = "",
+        facts: Mapping[str, object] | None = None,
+        evidence: Sequence[Evidence] = (),
+        fixes: Sequence[Fix] = (),
+        cause: str | None = None,
+    ) -> Finding:
+        """`faults` are one mistake, and no record shows two of them."""
+        count = self.count(*faults)
+        places = sorted(
+            (place, fault) for fault in faults if fault in self.scan.faults for place in self.scan.faults[fault].first
+        )[:EXAMPLES]
+        return Finding(
+            cause=cause or faults[0].cause,
+            message=message,
+            severity=severity or ("error" if faults[0].fatal else self.severity(count)),
+            confidence=confidence or ("likely" if self.margin else "certain"),
+            explanation=explanation,
+            facts={
+                "count": count,
+                "total": self.scan.records,
+                "records": [p.record for p, _ in places],
+                **(facts or {}),
+            },
+            evidence=(*(at(place, fault.reason) for place, fault in places), *evidence, Evidence.of(self.spec.source)),
+            fixes=tuple(fixes),
+        )
+
+    def set_aside(self, *faults: Fault) -> list[Fix]:
+        """No fix where most of the data would go: the job, not the records, is then at fault."""
+        count = self.count(*faults)
+        if not count or 2 * count > self.scan.records:
+            return []
+        files = {file: None for fault in faults if fault in self.scan.faults for file in self.scan.faults[fault].files}
+        edits = tuple(SetAside(file, faults[0].cause) for file in files if self.spec.files)
+        left = self.scan.records - count
+        return [
+            Fix(
+                Text(f"set the {plural(count, 'record')} aside", f"把这 {count:,} 条记录移到单独的文件"),
+                edits,
+                Text(f"{plural(left, 'record')} left", f"剩余 {left:,} 条记录"),
+            )
+        ]

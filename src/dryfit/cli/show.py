@@ -1,0 +1,32 @@
+"""`dryfit show`."""
+
+from __future__ import annotations
+
+import json
+from argparse import Namespace
+
+from dryfit.api.show import show
+from dryfit.cli.jobs import job_of, options_of
+from dryfit.cli.output import destination
+from dryfit.errors import UsageError
+from dryfit.render.document import SCHEMA, plain_data
+from dryfit.text import Text
+
+
+def execute(args: Namespace) -> int:
+    if args.format not in ("text", "json"):
+        raise UsageError(
+            Text(
+                f"`show` quotes training text, which {args.format} reports never do; `check` gives the histogram in them",
+                f"`show` 会引用训练文本，而 {args.format} 报告从不包含训练文本；长度直方图可由 `check` 给出",
+            )
+        )
+    content = plain_data(show(job_of(args), args.record, **options_of(args)), args.lang)
+    with destination(args) as out:
+        if args.format == "json":
+            print(json.dumps({"schema": SCHEMA, **content}, indent=2, ensure_ascii=False), file=out)
+        else:
+            from dryfit.render.show import write_record
+
+            write_record(content, args.lang, out)
+    return 0
