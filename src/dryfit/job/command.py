@@ -36,7 +36,8 @@ class Command:
     processes: Setting[int] = UNKNOWN  # on each node; 1 without a launcher
     nodes: Setting[int] = UNKNOWN
     text: str = ""  # the whole command as typed, launchers included
-    argv: tuple[
-        Word, ...
-    ] = ()  # from the outermost launcher on, without nohup, env, srun and the like; ends with `args`
-    conda: str | None = None  # the name or prefix of the conda environment that the script activates
+    argv: tuple[Word, ...] = ()  # from the outermost launcher on, without nohup, env and the like; ends with `args`
+    # A container image, or an environment that the script activates, which is not on this machine.
+    absent_environment: str | None = None
+    # False on another host, in a container, in an unknown folder, and where the script writes a file that it names.
+    files_known: bool = True

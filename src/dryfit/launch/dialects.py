@@ -1,0 +1,60 @@
+"""Turns what people paste into bash, line for line: prompts, notebook cells, Markdown fences and Windows cmd."""
+
+from __future__ import annotations
+
+import re
+
+_PROMPT = re.compile(
+    r"""^[ \t]*(?:\([\w./ -]+\)[ ]*){0,3}(?:
+        \[[\w.-]+@[^\]\n]+\][$\#][ ]*           # [me@box dir]$
+      | [\w.-]+@[\w.-]+[: ][^\s$\#%]*[ ]?[$\#%][ ]+   # me@box:~/dir$
+      | (?:PS[ ])?[A-Z]:\\[^>\n]*>[ ]*          # C:\dir>
+      | (?:bash-[\d.]+)?[$❯➜][ ]+
+    )""",
+    re.M | re.X,
+)
+_NOTEBOOK = re.compile(
+    r"^([ \t]*)!(?=[\w./]| +(?:python|swift|torchrun|accelerate|deepspeed|llamafactory|trl)\b)", re.M
+)
+_MAGICS = {
+    r"%%\w+.*": "",
+    r"%(?:env|set_env) +(\w+)[= ] *": r"export \1=",
+    r"%run ": "python ",
+    r"%(cd|pip|conda) ": r"\1 ",
+}
+_CMD = re.compile(r'^@echo off|^set +"?\w+=|\bstart +/b\b| \^ *$|^\$env:\w+ *=| `\n *--', re.M | re.I)
+_CMD_FORMS = {
+    r"(?i)^@?echo (off|on) *$": "",
+    r"(?i)^ *(rem\b|::)": "#",
+    r"%~dp0": "$(dirname $0)/",
+    r"\\(?![\n\"])": "/",
+    r" *[\^`] *$": r" \\",
+    r'(?i)(^|&& *)set +"(\w+)=([^"\n]*)"': r'\1export \2="\3"',
+    r"(?i)(^|&& *)set +(\w+)=([^&\n]*[^&\s])": r'\1export \2="\3"',
+    r"^\$env:(\w+) *= *": r"export \1=",
+    r"(?i)\b(start +/b|call) +": "",
+    r"%(\w+)%": r"${\1}",
+}
+# No one means bash's escapes in `--output_dir saves\m\run1` or "D:\models\m".
+_WINDOWS_PATH = re.compile(
+    r"""(?:--[\w-]{1,80}[ =]+|\bpython[\d.]*[ ]+|\btrain[ ]+)(?:[A-Z]:|[\w.-]+)(?:\\(?!_)[\w.-]+)+(?=\s|$)
+      | "[A-Z]:\\\w[^"\n]*\"""",
+    re.X,
+)
+
+
+def to_bash(text: str, file: str | None) -> str:
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = re.sub(r"(?m)^[ \t]*```\w*[ \t]*$", "", text)
+    text, prompts = _PROMPT.subn("", text)
+    if prompts:
+        text = re.sub(r"\\\n> ?", "\\\\\n", text)
+    text, cells = _NOTEBOOK.subn(r"\1", text)
+    if cells:
+        text = re.sub(r"(?<=\S)\\\n", " \\\\\n", text)  # IPython joins lines with a space
+    for magic, replacement in _MAGICS.items():
+        text = re.sub(f"(?m)^{magic}", replacement, text)
+    if (file or "").lower().endswith((".bat", ".cmd", ".ps1")) or (_CMD.search(text) and not text.startswith("#!")):
+        for form, replacement in _CMD_FORMS.items():
+            text = re.sub(form, replacement, text, flags=re.M)
+    return _WINDOWS_PATH.sub(lambda path: path[0].replace("\\", "/"), text)

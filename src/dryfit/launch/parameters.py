@@ -1,0 +1,159 @@
+"""`$name` and the forms of `${...}`.
+
+A variable that nothing sets is unknown, since the cluster may set it. Where the script itself asks whether it is set,
+as in `${N:-1}`, the answer is no.
+"""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from typing import TYPE_CHECKING
+
+from dryfit.launch.quoting import masked
+from dryfit.launch.traced import Field, Traced
+
+if TYPE_CHECKING:
+    from dryfit.launch.shell import Shell
+    from dryfit.launch.words import Fields
+
+_FORM = re.compile(
+    r"\$\{?(?P<mode>[#!](?=[\w@*]))?(?P<name>[A-Za-z_]\w*|\d+|[@*#?$!-])(?:\[(?P<index>(?:[^\[\]]|\[[^\]]*\])*)\])?"
+    r"(?P<sign>:?[-=+?]|##?|%%?|/[/#%]?|\^\^?|,,?|:|)",
+    re.A,
+)
+_MAX_MATCHED = 2000  # characters that a pattern is tried on, at every position
+
+
+def matches(text: str, pattern: str) -> bool:
+    return fnmatch.fnmatchcase(text, pattern.replace("[^", "[!"))
+
+
+def expand(shell: Shell, part: Traced, fields: Fields, quoted: bool) -> None:
+    from dryfit.launch import words
+
+    form = _FORM.match(part.text) if part.text != "$!" else None
+    operand = part[form.end() : -1] if form and part.text[1] == "{" else Traced()
+    if form is None or (operand.text and not form["sign"]):
+        fields.add(Traced.at(shell.unknowns.mark(part.text), part.spot), quoted)
+        return
+    name, sign = form["name"], form["sign"]
+    if name in ("0", "BASH_SOURCE") and (spot := part[form.start("name") : form.end("name")].spot):
+        shell.record.self_references.add(spot)
+    every = form["index"] in ("@", "*") or name in "@*"
+    items = _items(shell, form, every)
+    empty = not items or (sign[:1] == ":" and not any(item.text for item in items))
+    if sign.endswith(("-", "=", "+")) and empty != sign.endswith("+"):
+        if sign.endswith("="):
+            shell.state.set(name, Field(words.expand_one(shell, operand), operand.spot))
+        inner = operand[1:-1] if quoted and re.fullmatch(r'"[^"]*"', operand.text) else operand
+        words.expand_into(shell, inner, fields, quoted, split=True)
+        return
+    if sign.endswith("+"):
+        items = []
+    elif items is None:
+        items = [_field(shell.unknowns.mark(f"${name}"))]
+    elif sign == ":" and every:
+        items = _slice(shell, [_field(shell.state.script), *items] if name in "@*" else items, operand)
+    elif sign and sign[-1] not in "-=?":
+        items = [_field(_edit(shell, item.text, sign, operand)) for item in items]
+    if form["mode"] == "#":
+        unknown = shell.unknowns.like(*(item.text for item in items[: 2 if not every or len(items) == 1 else 0]))
+        items, every = [_field(unknown or str(len(items) if every else sum(len(i.text) for i in items)))], False
+    shell.spend(sum(len(item.text) + 1 for item in items))
+    if every and not (quoted and "*" in (name, form["index"])):
+        fields.add_items(items, quoted)
+        return
+    value = Traced.join((item.value for item in items), (shell.state.text("IFS") or " ")[:1])
+    # A plain value is changed where it is used. A string of several words is changed where they were typed.
+    fields.add_expanded(value if re.search(r"\s", value.text) else Traced.at(value.text, part.spot), quoted)
+
+
+def _field(text: str) -> Field:
+    return Field(Traced.at(text), None)
+
+
+def _items(shell: Shell, form: re.Match[str], every: bool) -> list[Field] | None:
+    """None where nothing has set it."""
+    state, name = shell.state, form["name"]
+    if form["mode"] == "!" and not every:
+        name = state.text(name) or name
+    if name in ("@", "*"):
+        return list(state.arguments)
+    if name.isdecimal():
+        return [_field(state.script), *state.arguments][int(name[:9]) :][:1] or None
+    if name == "#":
+        return [_field(str(len(state.arguments)))]
+    if name not in state.variables:
+        return None
+    items = state.variables[name].items
+    if every:
+        return [_field(key) for key in items] if form["mode"] == "!" else list(items.values())
+    key = key_of(shell, name, form["index"] or "0") if form["index"] else "0"
+    unknown = shell.unknowns.like(key, items["0"].text if len(items) == 1 and "0" in items and key != "0" else "")
+    if unknown:
+        return [_field(unknown)]
+    return [items[key]] if key in items else [] if items or state.variables[name].cleared else None
+
+
+def key_of(shell: Shell, name: str, index: str) -> str:
+    from dryfit.launch import words
+
+    variable = shell.state.variables.get(name)
+    if variable and variable.associative:
+        return words.expand_one(shell, Traced.at(index)).text
+    key = words.arithmetic(shell, Traced.at(index))
+    return str(len(variable.items) + int(key)) if variable and key.startswith("-") else key
+
+
+def _bounds(shell: Shell, operand: Traced, size: int) -> slice | str:
+    from dryfit.launch import words
+
+    numbers = [words.arithmetic(shell, Traced.at(text)) for text in operand.text.split(":")[:2]]
+    if unknown := shell.unknowns.like(*numbers):
+        return unknown
+    start = int(numbers[0]) + (size if numbers[0].startswith("-") else 0)
+    length = int(numbers[1]) if len(numbers) > 1 else size
+    return slice(start, start + length if length >= 0 else length) if start >= 0 else slice(0)
+
+
+def _slice(shell: Shell, items: list[Field], operand: Traced) -> list[Field]:
+    bounds = _bounds(shell, operand, len(items))
+    return [_field(bounds)] if isinstance(bounds, str) else items[bounds]
+
+
+def _edit(shell: Shell, text: str, sign: str, operand: Traced) -> str:
+    from dryfit.launch import words
+
+    if unknown := shell.unknowns.like(text):
+        return unknown
+    if sign == ":":
+        bounds = _bounds(shell, operand, len(text))
+        return bounds if isinstance(bounds, str) else text[bounds]
+    if sign[0] in "^,":
+        count = len(text) if len(sign) == 2 else 1
+        return (text[:count].upper() if sign[0] == "^" else text[:count].lower()) + text[count:]
+    cut = masked(operand.text).find("/") if sign[0] == "/" else -1
+    pattern = words.expand_pattern(shell, operand[:cut] if cut >= 0 else operand)
+    replacement = words.expand_one(shell, operand[cut + 1 :]).text if cut >= 0 else ""
+    if shell.unknowns.like(pattern) or len(text) + len(pattern) > _MAX_MATCHED:
+        return shell.unknowns.like(pattern) or shell.unknowns.mark(f"${{…{sign}{operand.text}}}")
+    shell.spend(len(text) ** 2 // 4 if sign in ("/", "//") else 4 * len(text))
+    if sign in ("/", "//"):
+        return _replace(text, pattern, replacement, every=sign == "//")
+    sizes = range(len(text) + 1) if sign in ("#", "%") else range(len(text), -1, -1)
+    if sign[-1] == "#":
+        return next((replacement + text[size:] for size in sizes if matches(text[:size], pattern)), text)
+    ends = (len(text) - size for size in sizes)
+    return next((text[:end] + replacement for end in ends if matches(text[end:], pattern)), text)
+
+
+def _replace(text: str, pattern: str, replacement: str, every: bool) -> str:
+    kept, at = [], 0
+    while at < len(text):
+        end = next((end for end in range(len(text), at, -1) if matches(text[at:end], pattern)), None)
+        kept.append(text[at] if end is None else replacement)
+        at = end or at + 1
+        if end and not every:
+            break
+    return "".join(kept) + text[at:]

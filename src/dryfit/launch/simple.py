@@ -1,0 +1,126 @@
+"""One simple command: its assignments, then the function, builtin, tool or program that it names."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from dryfit.launch import conditions, findings, programs, words
+from dryfit.launch.assignments import DECLARATIONS, assign, declare
+from dryfit.launch.builtins import BUILTINS
+from dryfit.launch.continuation import ASSIGNMENT
+from dryfit.launch.status import Jump, Status
+from dryfit.launch.tools import READ_INPUT, TOOLS
+from dryfit.launch.traced import Field, Traced
+
+if TYPE_CHECKING:
+    from tree_sitter import Node
+
+    from dryfit.launch.shell import Shell
+    from dryfit.launch.syntax import Syntax
+
+
+def run(shell: Shell, syntax: Syntax, node: Node) -> Status:
+    typed = syntax.words(node)
+    if not typed:
+        return Status.TRUE
+    if not shell.substituting:
+        shell.record.slips.update({spot: slip for slip, spot in syntax.slips(node)})
+    whole = syntax.source[node.start_byte : node.end_byte]
+    shell.spend(len(whole.text))
+    if typed[0].text == "export" and len(typed) > 2 and any(word.text.startswith("--") for word in typed[2:]):
+        shell.record.say(findings.exported_command(typed[0], typed[1]))
+        typed = typed[1:]
+    first = next((index for index, word in enumerate(typed) if not ASSIGNMENT.match(word.text)), len(typed))
+    redirected, document = _redirect(shell, syntax, node)
+    with shell.using(**redirected):
+        if first < len(typed) and (status := _unexpanded(shell, typed[first:])):
+            return status
+        fields = [field for word in typed[first:] for field in words.expand(shell, word)]
+        return _with_prefixes(shell, typed[:first], programs.Call(fields, whole, document))
+
+
+def _redirect(shell: Shell, syntax: Syntax, node: Node) -> tuple[dict[str, object], Traced | None]:
+    """The command's streams, and its here-document."""
+    streams: dict[str, object] = {}
+    document = None
+    for redirect in (redirect for token in syntax.tokens(node) for redirect in token.redirects):
+        target = words.expand_one(shell, syntax.source[slice(*redirect.target)]).text
+        if redirect.body:
+            document = syntax.source[slice(*redirect.body)]
+        if redirect.operator.startswith("<"):
+            streams["stdin"] = f"{target}\n" if redirect.operator == "<<<" else shell.unknowns.mark(f"<{target}")
+        elif not redirect.operator.startswith("2"):
+            streams["stdout"] = None
+            shell.record.written.add(shell.state.cwd / target)
+    return streams, document
+
+
+def _unexpanded(shell: Shell, typed: list[Traced]) -> Status | None:
+    """The commands that read their words for themselves."""
+    name = typed[0].text
+    if name in DECLARATIONS:
+        return declare(shell, name, typed[1:])
+    if name in ("[", "test"):
+        return Status.of(conditions.test(shell, typed[1:-1] if name == "[" else typed[1:]))
+    if name.startswith("[["):
+        return Status.of(conditions.double_brackets(shell, typed[0]))
+    if name.startswith("((") and name.endswith("))"):
+        return Status.of_number(words.arithmetic(shell, typed[0][2:-2]))
+    return None
+
+
+def _with_prefixes(shell: Shell, prefixes: list[Traced], call: programs.Call) -> Status:
+    names = [assignment[1] for word in prefixes if (assignment := ASSIGNMENT.match(word.text))]
+    before = {name: shell.state.variables.get(name) for name in names}
+    for word in prefixes:
+        assign(shell, word)
+    if not call.fields:
+        return Status.TRUE
+    for name in names:
+        shell.state.export(name)
+        early = [field for field in call.fields if f"${name}" in shell.unknowns.labels(field.text)]
+        if early and before[name] is None and not shell.substituting:
+            shell.record.say(findings.prefix_not_seen(name, shell.state.variables[name], early[0]))
+    try:
+        return _dispatch(shell, call)
+    finally:
+        shell.state.restore(before)
+
+
+def _dispatch(shell: Shell, call: programs.Call) -> Status:
+    name, arguments = call.fields[0].text, call.fields[1:]
+    if name in shell.state.functions:
+        return _call(shell, name, arguments)
+    if name in BUILTINS:
+        return BUILTINS[name](shell, arguments)
+    if name in TOOLS:
+        if shell.stdout is not None:
+            shell.write(_output(shell, name, arguments, call.whole))
+        return Status.RAN
+    if shell.stdout is not None:
+        shell.write(shell.unknowns.mark(f"$({name.rpartition('/')[2]})"))
+    return Status.RAN if shell.substituting else programs.start(shell, call)
+
+
+def _output(shell: Shell, name: str, arguments: list[Field], whole: Traced) -> str:
+    texts = [argument.text for argument in arguments]
+    stdin = shell.stdin if name in READ_INPUT else ""
+    if name not in ("echo", "cat") and (unknown := shell.unknowns.like(stdin, *texts)):
+        return unknown
+    printed = TOOLS[name](texts, stdin, shell.state.cwd)
+    return shell.unknowns.mark(f"$({whole.text[:60]})") if printed is None else printed
+
+
+def _call(shell: Shell, name: str, arguments: list[Field]) -> Status:
+    outer = replace(shell.state)
+    shell.state.arguments, shell.state.shadowed = tuple(arguments), {}
+    try:
+        return shell.run(*shell.state.functions[name])
+    except Jump as jump:
+        if jump.kind != "return":
+            raise
+        return jump.status
+    finally:
+        shell.state.restore(shell.state.shadowed or {})
+        shell.state.arguments, shell.state.shadowed = outer.arguments, outer.shadowed

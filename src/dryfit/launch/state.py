@@ -1,0 +1,94 @@
+"""What a shell knows at one point of a script."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dryfit.launch.traced import Field, Spot, Traced, Unknowns
+
+if TYPE_CHECKING:
+    from tree_sitter import Node
+
+    from dryfit.launch.syntax import Syntax
+
+
+@dataclass(frozen=True)
+class Variable:
+    items: Mapping[str, Field]  # a scalar is an array with the one key "0"
+    exported: bool = False
+    inherited: bool = False  # from dryfit's own environment, and not set by the script
+    spot: Spot | None = None  # the assignment
+    associative: bool = False
+    cleared: bool = False  # by `unset`, so it is known to be empty
+
+    @classmethod
+    def of(cls, text: str, exported: bool = False, inherited: bool = False) -> Variable:
+        return cls({"0": Field(Traced.at(text), None)}, exported, inherited)
+
+    @property
+    def texts(self) -> dict[str, str]:
+        return {key: item.text for key, item in self.items.items()}
+
+
+@dataclass
+class State:
+    cwd: Path
+    variables: dict[str, Variable] = field(default_factory=dict)
+    functions: dict[str, tuple[Syntax, Node]] = field(default_factory=dict)
+    arguments: tuple[Field, ...] = ()
+    script: str = "bash"  # $0
+    folders: tuple[Path, ...] = ()  # pushd's stack
+    shadowed: Mapping[str, Variable | None] | None = None  # by `local`; None outside a function
+    allexport: bool = False  # set -a
+    under_srun: bool = False
+    files_known: bool = True
+    absent_environment: str | None = None
+
+    def copy(self) -> State:
+        return replace(self, variables=dict(self.variables), functions=dict(self.functions))
+
+    def text(self, name: str) -> str | None:
+        item = self.variables[name].items.get("0") if name in self.variables else None
+        return item.text if item else None
+
+    def set(self, name: str, value: Field | str, key: str = "0", spot: Spot | None = None) -> None:
+        item = Field(Traced.at(value), None) if isinstance(value, str) else value
+        before = self.variables.get(name, Variable({}))
+        self.variables[name] = replace(before, items={**before.items, key: item}, inherited=False, spot=spot)
+        if self.allexport:
+            self.export(name)
+
+    def restore(self, before: Mapping[str, Variable | None]) -> None:
+        for name, variable in before.items():
+            if variable:
+                self.variables[name] = variable
+            else:
+                self.variables.pop(name, None)
+
+    def export(self, name: str) -> None:
+        self.variables[name] = replace(self.variables.get(name, Variable({})), exported=True)
+
+    def enter(self, folder: Path) -> None:
+        self.set("OLDPWD", str(self.cwd))
+        self.cwd = folder
+        self.variables["PWD"] = Variable.of(str(folder), exported=True, inherited=True)
+
+    def for_child(self, script: str, arguments: tuple[Field, ...]) -> State:
+        """What a new shell starts with."""
+        exported = {name: variable for name, variable in self.variables.items() if variable.exported}
+        return replace(self, variables=exported, functions={}, script=script, arguments=arguments)
+
+    def merge(self, other: State, unknowns: Unknowns) -> None:
+        """Keep what holds whichever of two branches was taken."""
+        for name in self.variables.keys() | other.variables.keys():
+            mine, theirs = self.variables.get(name), other.variables.get(name)
+            if mine is not theirs and (mine and mine.texts) != (theirs and theirs.texts):
+                self.variables[name] = Variable.of(
+                    unknowns.mark(f"${name}"), any(v.exported for v in (mine, theirs) if v)
+                )
+        self.functions = other.functions | self.functions
+        self.files_known = self.files_known and other.files_known and self.cwd == other.cwd
+        self.absent_environment = self.absent_environment or other.absent_environment

@@ -1,0 +1,63 @@
+"""The statements of a script, from tree-sitter-bash.
+
+Its grammar misreads words in the very places where launch scripts go wrong: it splits a word at a backslash-newline,
+swallows a backslash before a space, and cuts `$A-$B/$C` in two. So it is given an outline, in which each word is a
+run of one letter, and the words themselves are read from the text.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from functools import cache
+from typing import TYPE_CHECKING
+
+from dryfit.launch.continuation import join_lines
+from dryfit.launch.tokens import Lexer, Slip, Token
+from dryfit.launch.traced import Spot, Traced
+
+if TYPE_CHECKING:
+    from tree_sitter import Node, Parser
+
+
+@cache
+def _parser() -> Parser:
+    import tree_sitter_bash
+    from tree_sitter import Language, Parser
+
+    return Parser(Language(tree_sitter_bash.language()))
+
+
+class Syntax:
+    def __init__(self, source: Traced) -> None:
+        self.source = source
+        self._tokens, self._slips = join_lines(Lexer(source.text))
+        self._starts = [token.start for token in self._tokens]
+        self._slip_starts = [slip.start for slip in self._slips]
+        outline = bytearray(b" " * len(source.text) + b"\n")
+        for token in self._tokens:
+            typed = source.text[token.start : token.end]
+            outline[token.start : token.end] = b"x" * len(typed) if token.kind == "word" else typed.encode()
+        self._tree = _parser().parse(bytes(outline))
+        self.root = self._tree.root_node
+
+    def tokens(self, node: Node) -> list[Token]:
+        inside = self._tokens[bisect_left(self._starts, node.start_byte) : bisect_left(self._starts, node.end_byte)]
+        return [token for token in inside if token.kind == "word"]
+
+    def words(self, node: Node) -> list[Traced]:
+        return [self.source[token.start : token.end] for token in self.tokens(node)]
+
+    def slips(self, node: Node) -> list[tuple[Slip, Spot]]:
+        """Those from a command's first word up to whatever ends it."""
+        following = bisect_left(self._starts, node.end_byte)
+        end = self._starts[following] if following < len(self._starts) else len(self.source.text)
+        inside = self._slips[bisect_left(self._slip_starts, node.start_byte) : bisect_left(self._slip_starts, end)]
+        return [(slip, spot) for slip in inside if (spot := self.source[slip.start : slip.end].spot)]
+
+    def error(self) -> Spot | None:
+        """The first place where the statements do not fit together."""
+        node = self.root
+        while node.has_error and not node.is_error and node.children:
+            node = next((child for child in node.children if child.has_error or child.is_missing), node.children[-1])
+        at = min(node.start_byte, len(self.source.text.rstrip()) - 1)
+        return self.source[at : at + 1].spot if self.root.has_error else None

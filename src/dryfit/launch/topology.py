@@ -1,0 +1,125 @@
+"""How many processes and nodes a launcher starts. What depends on the machine's cards stays unknown."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+from dryfit.errors import Unreadable
+from dryfit.job.command import Command
+from dryfit.options.config import read_text
+from dryfit.setting import UNKNOWN, Origin, Setting
+
+Counts = tuple[Setting[int], Setting[int]]  # processes on each node, nodes
+Options = Mapping[str, Setting[object]]
+
+_VISIBLE = ("CUDA_VISIBLE_DEVICES", "ASCEND_RT_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+
+
+def visible_devices(env: Options) -> Setting[int]:
+    """How many cards the job's variables leave visible."""
+    return _listed(next((env[name] for name in _VISIBLE if name in env), UNKNOWN))
+
+
+def counted(command: Command, slurm: Options, under_srun: bool, open_ended: bool) -> Command:
+    """`open_ended`: an unknown word may hold more options, so no default can be relied on."""
+    cards = visible_devices(command.env)
+    cards = cards if cards.known else _number(slurm.get("SLURM_GPUS_ON_NODE", UNKNOWN))
+    options = command.launcher_options
+    if command.launcher is None:
+        processes, nodes = _tasks(slurm) if under_srun else (_one("processes"), _one("nodes"))
+        as_ranks = under_srun and command.kind != "executable"
+        return replace(command, processes=processes, nodes=nodes, launcher="srun" if as_ranks else None)
+    if command.launcher == "deepspeed":
+        processes, nodes = _deepspeed(command, cards)
+    elif command.launcher == "accelerate":
+        processes, nodes = _accelerate(options, cards)
+    elif command.launcher == "paddle":
+        processes, nodes = _paddle(options, cards)
+    else:
+        processes, nodes = _torchrun({**_from_pet(command.env), **options}, cards)
+    if open_ended:
+        processes, nodes = (count if count.origin.syntax == "flag" else UNKNOWN for count in (processes, nodes))
+    return replace(command, processes=processes, nodes=nodes)
+
+
+def _one(name: str) -> Setting[int]:
+    return Setting(name, 1, Origin("default"))
+
+
+def _with(setting: Setting[object], count: int | None) -> Setting[int]:
+    return replace(setting.with_value(count or None), known=bool(count))
+
+
+def _number(setting: Setting[object]) -> Setting[int]:
+    """`2:2` is torchrun's way to say exactly two."""
+    number = re.fullmatch(r"(\d{1,6})(:\1)?", str(setting.value).strip())
+    return _with(setting, int(number[1]) if number else None)
+
+
+def _listed(setting: Setting[object]) -> Setting[int]:
+    listed = setting.value is not None and setting.value not in ("all", "-1")
+    return _with(setting, len(re.findall(r"[^,\s]+", str(setting.value))) if listed else None)
+
+
+def _from_pet(env: Options) -> Options:
+    return {name[4:].lower(): setting for name, setting in env.items() if name.startswith("PET_")}
+
+
+def _torchrun(options: Options, cards: Setting[int]) -> Counts:
+    processes = options.get("nproc_per_node", _one("nproc_per_node"))
+    nodes = _number(options.get("nnodes", _one("nnodes")))
+    return _with(processes, cards.value) if processes.value in ("gpu", "auto") else _number(processes), nodes
+
+
+def _paddle(options: Options, cards: Setting[int]) -> Counts:
+    devices = next((options[name] for name in ("gpus", "devices", "xpus", "npus") if name in options), None)
+    processes = (
+        _number(options["nproc_per_node"]) if "nproc_per_node" in options else _listed(devices) if devices else cards
+    )
+    return processes, _listed(options["ips"]) if "ips" in options else _number(options.get("nnodes", _one("nnodes")))
+
+
+def _accelerate(options: Options, cards: Setting[int]) -> Counts:
+    """`num_processes` counts the processes of all machines."""
+    unread = "config_file" in options and "distributed_type" not in options
+    nodes = _number(
+        options.get("num_machines", UNKNOWN if unread and "num_processes" not in options else _one("num_machines"))
+    )
+    distributes = any(name in options for name in ("multi_gpu", "use_deepspeed", "use_fsdp", "use_megatron_lm"))
+    kind = options.get("distributed_type")
+    if kind and kind.value in ("NO", False) and not distributes:
+        return kind.with_value(1), _one("num_machines")
+    if "num_processes" not in options:
+        return UNKNOWN if "config_file" in options else cards, nodes
+    total = _number(options["num_processes"])
+    return _with(total, total.value // nodes.value if total.value and nodes.value else None), nodes
+
+
+def _deepspeed(command: Command, cards: Setting[int]) -> Counts:
+    options = command.launcher_options
+    nodes = _one("num_nodes")
+    if hostfile := options.get("hostfile"):
+        try:
+            slots = re.findall(r"^\s*[^#\s]+\s+slots=(\d{1,6})", read_text(command.cwd / str(hostfile.value)), re.M)
+        except Unreadable:
+            slots = []
+        cards, nodes = _with(hostfile, int(slots[0]) if len(set(slots)) == 1 else None), _with(hostfile, len(slots))
+    if include := options.get("include"):
+        hosts = [host.partition(":")[2] for host in str(include.value or "").split("@")]
+        counts = {len(host.split(",")) if host else None for host in hosts}
+        return _with(include, counts.pop() if len(counts) == 1 else None), _with(include, include.known * len(hosts))
+    if "exclude" in options:
+        return UNKNOWN, UNKNOWN
+    given = {name: _number(options[name]) for name in ("num_gpus", "num_nodes") if name in options}
+    return given.get("num_gpus", cards), given.get("num_nodes", nodes)
+
+
+def _tasks(slurm: Options) -> Counts:
+    nodes, tasks, each = (
+        _number(slurm.get(f"SLURM_{name}", UNKNOWN)) for name in ("NNODES", "NTASKS", "NTASKS_PER_NODE")
+    )
+    if each.known or not tasks.value:
+        return each, nodes
+    return (_with(tasks, tasks.value // nodes.value), nodes) if nodes.value else (tasks, _one("nodes"))
