@@ -45,8 +45,9 @@ class Page:
 
     @property
     def messages(self) -> tuple[str, ...]:
-        """The error strings that people search for."""
-        return tuple(dict.fromkeys(s.searchable for s in self.signatures if s.role != "harmless"))
+        """The error strings that people search for. A word or two that count only in context are none."""
+        telling = (s for s in self.signatures if s.role != "harmless" and (s.specificity[0] == 0 or len(s.says) > 30))
+        return tuple(dict.fromkeys(signature.searchable for signature in telling))
 
 
 @cache

@@ -72,6 +72,10 @@ class Progress:
     def seen(self) -> bool:
         return bool(self._marks)
 
+    @property
+    def advanced(self) -> bool:
+        return any(kind in self._by_kind for kind in ("bar", "finish"))
+
     def finished_after(self, position: int = 0) -> bool:
         return self._after(position, "finish", None) > 0
 

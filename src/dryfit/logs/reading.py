@@ -25,6 +25,11 @@ class ParsedLog:
     def text(self) -> str:
         return "\n".join(excerpt.text for excerpt in self.sieved.excerpts)
 
+    @property
+    def opening(self) -> str:
+        """The whole of a small log, and the start of a large one."""
+        return self.sieved.excerpts[0].text
+
 
 @dataclass(frozen=True)
 class Reading:

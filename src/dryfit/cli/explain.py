@@ -1,0 +1,27 @@
+"""`dryfit explain`."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from dryfit.api.explain import explain
+from dryfit.api.options import JobSource
+from dryfit.cli.output import emit
+from dryfit.errors import UsageError
+from dryfit.text import Text
+
+
+def execute(args: Namespace) -> int:
+    if [*args.logs, args.job].count("-") > 1:
+        raise UsageError(Text("standard input can be read only once", "标准输入只能读取一次"))
+    job: JobSource | None = None
+    options: dict[str, Any] = {}
+    if args.job or args.command:
+        from dryfit.cli.jobs import job_of, options_of
+
+        job, options = job_of(args), options_of(args)
+    logs = [sys.stdin.buffer if name == "-" else Path(name) for name in args.logs]
+    return emit(explain(logs, job, **options), args)
