@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from itertools import groupby
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dryfit.api.load import load
@@ -73,7 +75,7 @@ def _show(context: Context, number: int) -> Shown:
     if not encoded.rows and not reasons and isinstance(context.opened_tokenizer, Unreadable):
         raise context.opened_tokenizer
     return Shown(
-        file=str(place.file),
+        file=str(place.file).removeprefix(f"{Path.cwd()}{os.sep}"),
         record=place.record,
         rows=tuple(_row(row, tokenizer) for row in encoded.rows),
         rejections=reasons,

@@ -59,9 +59,9 @@ class Tokenizer(PickledByFields):
         return self.vocabulary.size
 
     @property
-    def reach(self) -> int:
-        """The size of the largest tokenizer that has been made from this one."""
-        return max([self.size, *(derived.reach for derived in self._derived.values())])
+    def widest(self) -> Tokenizer:
+        """Of this tokenizer and those that an encoder has made from it, the one with the most tokens."""
+        return max([self, *(derived.widest for derived in self._derived.values())], key=lambda found: found.size)
 
     @property
     def bos(self) -> str | None:

@@ -85,12 +85,12 @@ def _ids(context: Context, table: Table) -> Iterator[Outcome]:
 def _bad_ids(data: Scanned, fault: Fault, table: Table) -> Finding:
     bad, tokenizer, share = data.scan.bad_ids[fault], data.context.tokenizer, data.share(data.count(fault))
     noun = Text("label", "标签") if fault.cause == "label-out-of-range" else Text("id", "id")
-    added = tokenizer.vocabulary.added.get(bad.value) if tokenizer else None
+    added = tokenizer.widest.vocabulary.added.get(bad.value) if tokenizer else None
     name = f" ({added.content})" if added else ""
     if data.scan.pretokenized:
         remedy = Text("tokenize the data again, with this model's tokenizer", "用该模型的分词器重新处理数据")
     else:
-        remedy = _RESIZE if added or (tokenizer and bad.value >= tokenizer.size) else _OWN_TOKENIZER
+        remedy = _RESIZE if added else _OWN_TOKENIZER
     return data.finding(
         [fault],
         Text(
@@ -98,10 +98,12 @@ def _bad_ids(data: Scanned, fault: Fault, table: Table) -> Finding:
             f"数据中出现了 {noun.zh} {bad.value}{name}，而词嵌入只有 {table.rows} 行",
         ),
         explanation=Text(
-            f"{plural(bad.count, noun)} outside 0..{table.rows - 1} in {share}; the largest is {bad.largest}. {ON_A_GPU}",
-            f"{share.zh}含有共 {bad.count:,} 个不在 0..{table.rows - 1} 内的 {noun.zh}，最大为 {bad.largest}。{ON_A_GPU.zh}",
+            f"{plural(bad.count, noun)} outside 0..{table.rows - 1} in {share}; the largest is {bad.largest}. "
+            f"{ON_A_GPU}",
+            f"{share.zh}含有共 {bad.count:,} 个不在 0..{table.rows - 1} 内的 {noun.zh}，最大为 {bad.largest}。"
+            f"{ON_A_GPU.zh}",
         ),
-        facts={"value": bad.value, "limit": table.rows, "largest": bad.largest, "tokens": bad.count},
+        facts={"value": bad.value, "limit": table.rows, "largest": bad.largest, "count": bad.count},
         evidence=[_rows(table)],
         fixes=[Fix(remedy), *data.set_aside(fault)],
     )

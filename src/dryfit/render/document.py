@@ -20,6 +20,12 @@ _SPARSE = ("lengths", "ranks", "echoes", "substitutions", "changes")  # left out
 
 
 def document(report: Report, language: Language, *, shared: bool = False, root: Path | None = None) -> Document:
+    content = plain_data(report, language, shared=shared, root=root)
+    kept = {key: value for key, value in content.items() if value or key not in _SPARSE}
+    return {"schema": SCHEMA, "verdict": report.verdict, **kept}
+
+
+def plain_data(whole: object, language: Language, *, shared: bool = False, root: Path | None = None) -> Any:
     """With `shared`, home folders are masked too and training text is left out.
 
     Files are named relative to `root`, by default the current folder.
@@ -47,5 +53,4 @@ def document(report: Report, language: Language, *, shared: bool = False, root: 
         text = text.encode("utf-8", "backslashreplace").decode()  # a file name may hold lone surrogates
         return redact.homes(text) if shared else text
 
-    content = {key: value for key, value in plain(report).items() if value or key not in _SPARSE}
-    return {"schema": SCHEMA, "verdict": report.verdict, **content}
+    return plain(whole)

@@ -53,6 +53,16 @@ def scan_shard(task: Task, shard: Shard) -> Scan:
     return scanner.scan
 
 
+def unusable(value: object) -> Fault | None:
+    """Why no encoder can be handed this, if it is not a record."""
+    if isinstance(value, dict):
+        return None
+    if isinstance(value, Broken):
+        return Fault("dataset-corrupt", value.reason, True)
+    kind = kind_name(type(value))
+    return Fault("dataset-schema", Text(f"the record is {kind}, not an object", f"记录是{kind.zh}，而不是对象"), True)
+
+
 @contextmanager
 def _no_collection() -> Iterator[None]:
     """Lists of ids hold no cycles, and the collector would spend a quarter of the time walking them."""
@@ -109,12 +119,8 @@ class _Scanner:
 
     def _objects(self, values: Sequence[Any]) -> list[dict[str, Any]]:
         for index, value in enumerate(values):
-            if isinstance(value, Broken):
-                self._note(Fault("dataset-corrupt", value.reason, True), index)
-            elif not isinstance(value, dict):
-                kind = kind_name(type(value))
-                reason = Text(f"the record is {kind}, not an object", f"记录是{kind.zh}，而不是对象")
-                self._note(Fault("dataset-schema", reason, True), index)
+            if fault := unusable(value):
+                self._note(fault, index)
         self._numbers = [number for number, value in zip(self._numbers, values, strict=True) if type(value) is dict]
         return [value for value in values if type(value) is dict]
 
@@ -191,7 +197,7 @@ class _Scanner:
     def _check_ids(self, rows: Sequence[Row], pretokenized: bool) -> None:
         limit, tokenizer = self.task.id_limit, self.task.tokenizer
         # If no id that the tokenizer can emit reaches the table's end, no text can overflow it.
-        if limit is None or not (pretokenized or (tokenizer and tokenizer.reach > limit)):
+        if limit is None or not (pretokenized or (tokenizer and tokenizer.widest.size > limit)):
             return
         for row in rows:
             parts = [ids for ids, mark in row.parts if mark <= Mark.TRAINED and ids]
