@@ -52,6 +52,8 @@ class Context:
 
     @cached_property
     def opened_model(self) -> Model | Unreadable:
+        if self.job.model.config and not self.job.model.source.value:
+            return Model(Files("", None), self.job.model.config)  # trained from scratch
         try:
             files = self.open(self.job.model.source)
             # transformers follows an adapter's folder to its base.

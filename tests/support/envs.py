@@ -58,6 +58,11 @@ def _install_torch(folder):
     subprocess.run([folder / "bin" / "pip", "install", "--quiet", TORCH], check=True)
 
 
+def _base(version):
+    """uv finds or fetches an interpreter by its version, but cannot see past pyenv's shims."""
+    return next(Path.home().glob(f".pyenv/versions/{version}.*/bin/python"), version)
+
+
 def python(name):
     """The interpreter of the environment `name`."""
     text = (PINS / f"{name}.txt").read_text()
@@ -65,7 +70,7 @@ def python(name):
     version = re.match(r"# python: (\S+)", text)
 
     def make(folder):
-        subprocess.run([*UV, "venv", "--python", version[1] if version else sys.executable, folder], check=True)
+        subprocess.run([*UV, "venv", "--python", _base(version[1]) if version else sys.executable, folder], check=True)
         own = [pin for pin in pins if pin != TORCH]
         subprocess.run([*UV, "pip", "install", "--python", folder, "--no-deps", *own], check=True)
         if TORCH in pins:

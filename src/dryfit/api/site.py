@@ -25,6 +25,7 @@ def site_of(command: Command, options: Options) -> Site:
             raise UsageError(Text(f"--tokenizer {path} does not exist", f"--tokenizer {path} 不存在"))
     return Site(
         environment=environment_of(command, options),
+        guessed=not (options.python or options.requirements or options.runs_here or _chooses_python(command)),
         gpu=_named(options.gpu)
         if options.gpu is not None
         else min(cards, key=lambda g: g.capacity_bytes, default=None),
@@ -62,6 +63,10 @@ def interpreter_of(command: Command, options: Options) -> Path | None:
     if interpreter is None:
         raise UsageError(Text(f"--python {given} is not a Python interpreter", f"--python {given} 不是 Python 解释器"))
     return interpreter
+
+
+def _chooses_python(command: Command) -> bool:
+    return "PATH" in command.env or "/" in (command.starter or "")
 
 
 def _named(gpu: str | float) -> Gpu:

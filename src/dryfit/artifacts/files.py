@@ -89,7 +89,7 @@ class Files:
 
 
 def open_files(
-    name: str, cwd: Path, *, hub: str = "huggingface", revision: str | None = None, kind: Kind = "model"
+    name: str, cwd: Path, *, hub: str | None = "huggingface", revision: str | None = None, kind: Kind = "model"
 ) -> Files:
     """Resolve a name as the frameworks do: a path if it exists, else a hub id."""
     path = cwd / os.path.expanduser(name)  # noqa: PTH111 (Path's raises for an unknown user)
@@ -98,7 +98,7 @@ def open_files(
     if os.path.isfile(path):  # noqa: PTH113
         return Files(name, path.parent, kind=kind, only=path.name)
     missing = Text(f"{name} does not exist (looked in {cwd})", f"{name} 不存在（查找目录：{cwd}）")
-    if not HUB_ID.fullmatch(name) or name.lower().endswith(_LOCAL_SUFFIXES):
+    if hub is None or not HUB_ID.fullmatch(name) or name.lower().endswith(_LOCAL_SUFFIXES):
         raise Unreadable(missing, f"{kind}-not-found", name)
     if hub != "huggingface" and (folder := _other_cache(name, hub, kind)):
         return Files(name, folder, kind=kind)

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from dryfit.frameworks import paddlenlp, rwkv
 from dryfit.frameworks.base import Framework, Match
 from dryfit.job.command import Command
 
-FRAMEWORKS: dict[str, Framework] = {}
+FRAMEWORKS: dict[str, Framework] = {
+    rwkv.NAME: rwkv,
+    paddlenlp.NAME: paddlenlp,
+}
 
 
 def recognise(command: Command) -> Framework | None:

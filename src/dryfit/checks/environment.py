@@ -1,0 +1,150 @@
+"""The installed packages against what the job and its framework need."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from packaging.utils import canonicalize_name
+
+from dryfit.artifacts.environment import Environment
+from dryfit.context import Context
+from dryfit.edits import Require, SetOption
+from dryfit.job.spec import Job
+from dryfit.report import Checked, Evidence, Finding, Fix, Outcome, Skipped
+from dryfit.text import Text
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
+
+PACKAGES = Text("installed packages", "已安装的包")
+
+# Every run imports these, so a fault in one stops the job. A framework's other requirements serve its web pages,
+# metrics and trackers, and people leave them out on purpose.
+CORE = (
+    "torch",
+    "transformers",
+    "tokenizers",
+    "huggingface-hub",
+    "safetensors",
+    "accelerate",
+    "datasets",
+    "peft",
+    "trl",
+)
+# Other distributions that provide the same import.
+_ALIASES = {
+    "paddlepaddle": ("paddlepaddle-gpu", "paddlepaddle-xpu", "paddlepaddle-dcu"),
+    "flash-attn": ("kernels", "torch-npu"),
+    "liger-kernel": ("liger-kernel-nightly",),
+}
+_MODULES = {"ms-swift": "swift", "paddlepaddle": "paddle"}
+
+
+def check(context: Context) -> Iterator[Outcome]:
+    job, environment = context.job, context.site.environment
+    if not job.packages:
+        return
+    if environment.interpreter is None:
+        yield Skipped(PACKAGES, _why_unknown(environment, job.packages[0]))
+        return
+    if context.site.guessed and not _present(environment, job.packages[0]):
+        yield Skipped(PACKAGES, _why_unknown(environment, job.packages[0]))
+        return
+    yield Checked(PACKAGES)
+    needs = _needs(job)
+    for name, reason in needs.items():
+        if not _present(environment, name):
+            yield _missing(name, name, reason, context)
+    reported = set(needs)
+    for owner in dict.fromkeys(
+        (*job.packages, *(["transformers"] if environment.has("trl") and "trl" in needs else []))
+    ):
+        for requirement in environment.requires(owner):
+            name = canonicalize_name(requirement.name)
+            declared = Evidence(
+                Text(
+                    f"{_named(environment, owner)} needs {requirement}",
+                    f"{_named(environment, owner)} 需要 {requirement}",
+                )
+            )
+            version = environment.version(name)
+            if not _present(environment, name):
+                if name not in reported and (name in CORE or owner == job.packages[0]):
+                    yield _missing(name, f"{name}{requirement.specifier}", declared, context, declared_only=True)
+                reported.add(name)
+            elif version and not requirement.specifier.contains(version, prereleases=True):
+                if name in CORE or owner == job.packages[0]:
+                    yield _outside(requirement, owner, declared, environment)
+
+
+def _needs(job: Job) -> dict[str, Evidence]:
+    program = job.command.program
+    needs = dict.fromkeys(job.packages, Evidence(program.raw, program.file, program.line))
+    if "transformers" in job.packages or job.packages[0] in ("trl", "ms-swift", "llamafactory", "axolotl"):
+        if job.model.attention.value == "flash_attention_2":
+            needs["flash-attn"] = Evidence.of(job.model.attention)
+        if job.training.loss == "liger":
+            needs.setdefault("liger-kernel", needs[job.packages[0]])
+    if job.parallel.engine == "deepspeed":
+        needs.setdefault("deepspeed", needs[job.packages[0]])
+    return needs
+
+
+def _present(environment: Environment, name: str) -> bool:
+    """A clone on PYTHONPATH has no metadata."""
+    module = _MODULES.get(name, name.replace("-", "_"))
+    return any(map(environment.has, (name, *_ALIASES.get(name, ())))) or environment.source(module) is not None
+
+
+def _named(environment: Environment, name: str) -> str:
+    return f"{name} {environment.version(name) or ''}".strip()
+
+
+def _why_unknown(environment: Environment, framework: str) -> Text:
+    if environment.listed:
+        return Text(
+            "a requirements file gives versions, but not what is missing or what each package needs",
+            "requirements 文件只给出版本，看不出缺少什么，也看不出各包的依赖要求",
+        )
+    return Text(
+        f"found no environment with {framework}; pass --python, or --requirements with the cluster's `pip freeze`",
+        f"没有找到装有 {framework} 的环境；请传入 --python，或用 --requirements 给出集群上的 `pip freeze`",
+    )
+
+
+def _missing(name: str, spec: str, reason: Evidence, context: Context, declared_only: bool = False) -> Finding:
+    interpreter = context.site.environment.interpreter
+    fixes = [Fix(Text(f"install it: pip install '{spec}'", f"安装它：pip install '{spec}'"), (Require((spec,)),))]
+    attention = context.job.model.attention
+    if name == "flash-attn" and attention.given:
+        summary = Text(f"set {attention.name} to sdpa, which is built in", f"把 {attention.name} 改为内置的 sdpa")
+        fixes.append(Fix(summary, (SetOption(attention, "sdpa"),)))
+    minor = declared_only and name not in CORE
+    return Finding(
+        cause="package-missing",
+        severity="warning" if minor else "error",
+        # Some frameworks fall back from flash attention, and a program may extend its own import path.
+        confidence="possible" if minor else "likely" if declared_only or name == "flash-attn" else "certain",
+        message=Text(f"the job needs {name}, which is not installed", f"任务需要 {name}，但它没有安装"),
+        facts={"package": name},
+        evidence=(reason, Evidence(Text(f"has no {name}", f"没有 {name}"), str(interpreter))),
+        fixes=tuple(fixes),
+    )
+
+
+def _outside(requirement: Requirement, owner: str, declared: Evidence, environment: Environment) -> Finding:
+    name = canonicalize_name(requirement.name)
+    spec, installed = f"{name}{requirement.specifier}", _named(environment, name)
+    return Finding(
+        cause="package-version-mismatch",
+        severity="error" if name in CORE else "warning",
+        confidence="likely" if name in CORE else "possible",
+        message=Text(
+            f"{installed} is installed, but {_named(environment, owner)} needs {spec}",
+            f"已安装 {installed}，但 {_named(environment, owner)} 需要 {spec}",
+        ),
+        facts={"package": name, "installed": str(environment.version(name)), "required": str(requirement.specifier)},
+        evidence=(declared, Evidence(installed, str(environment.interpreter))),
+        fixes=(Fix(f"pip install '{spec}'", (Require((spec,)),)),),
+    )

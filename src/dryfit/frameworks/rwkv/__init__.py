@@ -1,0 +1,164 @@
+"""RWKV-LM-LoRA, RWKV-LM (v4neo to v7) and RWKV-PEFT."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from dryfit.artifacts.checkpoint import read_tensors
+from dryfit.context import Context, Site
+from dryfit.edits import SetOption
+from dryfit.errors import Unreadable
+from dryfit.frameworks.base import Match
+from dryfit.frameworks.rwkv.plan import Plan, stored_version
+from dryfit.frameworks.rwkv.trainers import LIGHTNING, TELLTALES, V4, V5, V7, Trainer, identify
+from dryfit.job.command import Command
+from dryfit.job.spec import Job, Lora, ModelSpec, Parallel, Sequences, Training
+from dryfit.options import Parsed, from_argparse, parse_flags
+from dryfit.report import Outcome, Skipped
+from dryfit.setting import UNKNOWN, Setting
+from dryfit.text import Text
+
+NAME = "rwkv"
+
+_DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "tf32": "float32"}
+_ADAPTED = ("key", "value", "receptance")
+
+
+def recognise(command: Command) -> Match:
+    return Match.FLAGS if command.kind == "script" and len(TELLTALES & _used(command)) >= 2 else Match.NO
+
+
+def command_for(config: Mapping[str, object], path: str) -> list[str] | None:
+    return None
+
+
+def read(command: Command, site: Site) -> tuple[Job, Iterable[Outcome]]:
+    script = command.cwd / (command.program.text or "")
+    source = script.read_text("utf-8", "replace") if script.is_file() else ""
+    declared = from_argparse(script) if source else None
+    if declared and TELLTALES & set(declared.flags):
+        architecture = declared.flags["my_testing"].default if "my_testing" in declared else ""
+        trainer = identify(declared.flags, str(architecture)) or V4
+        whole = declared.complete or "add_argparse_args" in source
+        flags = parse_flags(
+            command.args, declared if declared.complete else replace(LIGHTNING | declared, complete=whole)
+        )
+        flags = _over(trainer, flags)
+        outcomes = list(flags.outcomes)
+    else:
+        trainer = _guess(command)
+        flags = parse_flags(command.args, LIGHTNING | trainer.schema)
+        reason = Text(
+            f"{command.program.raw} is not here to read, so the flags and defaults of {trainer.name} were assumed",
+            f"无法读取 {command.program.raw}，因此假定使用 {trainer.name} 的参数和默认值",
+        )
+        outcomes = [*flags.outcomes, Skipped(Text("the trainer's own flags", "训练脚本自身的参数"), reason)]
+    imports = re.findall(r"^\s*(?:import|from) (pytorch_lightning|lightning|torch)\b", source, re.M)
+    packages = tuple(sorted({name.replace("_", "-") for name in imports}))
+    return _job(Plan(trainer, flags, command), packages), outcomes
+
+
+def check(context: Context) -> Iterator[Outcome]:
+    from dryfit.frameworks.rwkv import data, settings, weights
+
+    plan = Plan.of(context.job)
+    yield from data.check(plan, context)
+    yield from weights.check(plan, context)
+    yield from settings.check(plan, context)
+
+
+def _over(trainer: Trainer, flags: Parsed) -> Parsed:
+    """A fork may have dropped a flag; the rules then see the trainer's usual value."""
+    return replace(flags, settings={**parse_flags((), LIGHTNING | trainer.schema).settings, **flags.settings})
+
+
+def _used(command: Command) -> set[str]:
+    return {word.raw[2:].partition("=")[0] for word in command.args if word.raw.startswith("--")}
+
+
+def _guess(command: Command) -> Trainer:
+    """Where the flags fit several trainers, the one whose default builds this checkpoint."""
+    flags = parse_flags(command.args, V4.schema)
+    architecture = flags.text("my_testing")
+    if trainer := identify(_used(command), architecture.value if architecture.given else None):
+        return trainer
+    try:
+        version = stored_version(read_tensors(command.cwd / (flags.text("load_model").value or "")))
+    except Unreadable:
+        version = None
+    return V7 if version == 7 and "my_pile_stage" not in _used(command) else V4 if version in (4, None) else V5
+
+
+def _job(plan: Plan, packages: tuple[str, ...]) -> Job:
+    flags = plan.flags
+    precision, strategy, checkpointing = flags.text("precision"), flags.text("strategy"), flags.integer("grad_cp")
+    stage = re.match(r"deepspeed(?:_stage_(\d))?", strategy.value or "")
+    dtype = precision.with_value(_DTYPES.get(precision.value or ""))
+    config = {
+        "model_type": "rwkv",
+        "rwkv_version": plan.version,
+        "hidden_size": plan.integer("n_embd"),
+        "num_hidden_layers": plan.integer("n_layer"),
+        "vocab_size": plan.integer("vocab_size"),
+        "intermediate_size": plan.dim_ffn(plan.integer("n_embd")),
+    }
+    special = plan.text("quant") not in (None, "none") or plan.text("train_type") not in (None, "", "none")
+    special |= plan.text("peft") not in (None, "none", "lora", "pissa")
+    return Job(
+        framework=NAME,
+        task="pretrain",
+        command=plan.command,
+        method=Setting("trainer", plan.trainer.name),
+        options=flags.settings,
+        packages=packages,
+        model=ModelSpec(source=_checkpoint(plan), config=config, hub=None, dtype=dtype),
+        lora=_lora(plan, dtype.value or "float32") if plan.adapts else None,
+        sequences=Sequences(max_length=flags.integer("ctx_len"), padding="max_length"),
+        training=Training(
+            batch_size=flags.integer("micro_bsz"),
+            accumulation=flags.integer("accumulate_grad_batches"),
+            mixed_precision=precision.with_value(precision.value if precision.value in ("bf16", "fp16") else "no"),
+            optimizer=Setting("optimizer", "adamw_torch_fused"),
+            checkpointing=checkpointing.with_value(checkpointing.value == 1),
+            output_dir=flags.text("proj_dir"),
+        ),
+        parallel=Parallel(
+            processes=plan.devices,
+            nodes=flags.integer("num_nodes"),
+            on_cpu=plan.text("accelerator") == "cpu",
+            engine="deepspeed" if stage else "ddp",
+            stage=strategy.with_value(int(stage[1] or 2)) if stage else UNKNOWN,
+            offload_optimizer="offload" in (strategy.value or ""),
+            offload_parameters="stage_3_offload" in (strategy.value or ""),
+        ),
+        savings={"checkpointing": (SetOption(checkpointing, 1),)},
+        unmodelled=Text("this RWKV-PEFT method is not modelled", "尚未对这种 RWKV-PEFT 方法建模") if special else "",
+    )
+
+
+def _lora(plan: Plan, dtype: str) -> Lora:
+    if plan.flags.boolean("lora").value:
+        parts, rank = (plan.text("lora_parts") or "").split(","), plan.flags.integer("lora_r")
+    else:
+        method = plan.text("peft")
+        config = plan.flags.mapping(f"{method}_config")
+        parts, rank = ["att", "ffn"], config.with_value((config.value or {}).get(f"{method}_r", 8))
+    targets = tuple(f"{part}.{name}" for part in ("att", "ffn") if part in parts for name in _ADAPTED)
+    return Lora(
+        rank=rank, dropout=plan.flags.number("lora_dropout"), targets=Setting("lora_parts", targets), dtype=dtype
+    )
+
+
+def _checkpoint(plan: Plan) -> Setting[str]:
+    """From stage 2 on, `--load_model` gives way to the newest checkpoint in the project's folder."""
+    given, folder = plan.flags.text("load_model"), plan.flags.text("proj_dir")
+    if not plan.stage.known or (plan.stage.value or 0) >= 2:
+        if not plan.stage.known or folder.value is None:
+            return UNKNOWN
+        epochs = [path.stem[5:] for path in plan.path("proj_dir").glob("rwkv-*.pth")]
+        newest = max(filter(str.isdecimal, epochs), key=int, default="init")
+        return folder.with_value(str(Path(folder.value) / f"rwkv-{newest}.pth"))
+    return given.with_value(None) if plan.stage.value == 1 or given.value == "" else given

@@ -1,0 +1,210 @@
+"""Opens `--data_file` as its `--data_type` would, and runs the rules for that kind of data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from dryfit.artifacts.token_file import TokenFile
+from dryfit.context import Context
+from dryfit.errors import Unreadable
+from dryfit.frameworks.rwkv import ids, windows
+from dryfit.frameworks.rwkv.plan import Plan, setting_to
+from dryfit.frameworks.rwkv.tokenizers import WORLD
+from dryfit.frameworks.rwkv.trainers import LORA, PEFT, V7
+from dryfit.report import Checked, Evidence, Finding, Fix, Outcome, Skipped, unreadable
+from dryfit.text import Text, join
+
+DATA = Text("the data", "数据")
+_SUFFIX = "_text_document"  # the converter appends it to the prefix that it is given
+
+
+def check(plan: Plan, context: Context) -> Iterator[Outcome]:
+    flag, kind = plan.flags.text("data_file"), plan.flags.text("data_type")
+    if flag.value is None or kind.value is None:
+        yield Skipped(DATA, Text("only the cluster knows its name or type", "其名称或类型只有在集群上才能确定"))
+        return
+    name = _prefix_meant(flag.value, plan.command.cwd)
+    try:
+        if kind.value != "binidx" and (name is not None or plan.trainer is V7):
+            yield Finding(
+                cause="incompatible-options",
+                message=Text(
+                    f"the data must be read as binidx, but data_type is {kind.value}",
+                    f"数据应按 binidx 读取，而 data_type 是 {kind.value}",
+                ),
+                explanation=Text(
+                    "As text, it is read character by character, and replaces --vocab_size.",
+                    "按文本读取时会逐字符处理，并覆盖 --vocab_size。",
+                ),
+                evidence=(Evidence.of(kind), Evidence.of(flag)),
+                fixes=(setting_to((kind, "binidx")),),
+            )
+        if plan.integer("my_pile_version") == 2:
+            yield Skipped(DATA, Text("lists of token files are not read", "不读取 token 文件列表"))
+        elif kind.value == "binidx" or name is not None:
+            yield from _token_file(plan, context, flag.value, name)
+        elif kind.value not in ("dummy", "wds_img"):
+            yield from _other(plan, context, kind.value)
+    except Unreadable as error:
+        yield unreadable(DATA, error, Evidence.of(flag))
+
+
+def _prefix_meant(name: str, cwd: Path) -> str | None:
+    stem = name.removesuffix(".bin").removesuffix(".idx")
+    inside = [name.rstrip("/") + "/" + path.stem for path in (cwd / name).glob("*.idx")] if name else []
+    candidates = (name, stem, stem + _SUFFIX, *(inside if len(inside) == 1 else ()))
+    return next(
+        (prefix for prefix in candidates if Path(f"{cwd / prefix}.idx").is_file() and not prefix.endswith("/")), None
+    )
+
+
+def _token_file(plan: Plan, context: Context, given: str, meant: str | None) -> Iterator[Outcome]:
+    flag = plan.flags.text("data_file")
+    quits = given.endswith("/") and plan.trainer is LORA and plan.path("data_file").is_dir()
+    if quits or meant not in (None, given):
+        yield Finding(
+            cause="nothing-trained" if quits else "dataset-not-found",
+            message=Text(
+                f"data_file is {given}, but it must be a token file's path without .bin or .idx",
+                f"data_file 是 {given}，但它应当是去掉 .bin 或 .idx 后的 token 文件路径",
+            ),
+            explanation=Text(
+                "Given a folder, the trainer lists it and exits 0.", "给出目录时，训练脚本只会列出其内容并以 0 退出。"
+            )
+            if quits
+            else "",
+            evidence=(Evidence.of(flag),),
+            fixes=(setting_to((flag, meant)) if meant else Fix(Text("name one token file", "请指定一个 token 文件")),),
+        )
+        if meant is None:
+            return
+    tokens = TokenFile(plan.command.cwd / (meant or given))
+    legacy = [
+        Text("its index has the legacy layout, which RWKV's reader rejects", "其索引是旧式布局，RWKV 的读取器不接受")
+    ]
+    yield Checked(Text("the token file's index", "token 文件的索引"))
+    if problems := legacy if tokens.legacy else tokens.problems():
+        yield Finding(
+            cause="dataset-corrupt",
+            message=join(problems, Text("; ", "；")),
+            evidence=(Evidence.of(flag), Evidence("", str(tokens.idx))),
+            fixes=(
+                Fix(
+                    Text(
+                        "convert the data again, and copy both files from that one run",
+                        "重新转换数据，并从同一次转换中复制这两个文件",
+                    )
+                ),
+            ),
+        )
+    yield from ids.check(plan, context, tokens)
+    if plan.trainer is PEFT:
+        yield from _enough_records(plan, tokens.documents, str(tokens.idx))
+    else:
+        yield from windows.check(plan, tokens.tokens, str(tokens.bin))
+
+
+def _other(plan: Plan, context: Context, kind: str) -> Iterator[Outcome]:
+    path, table = plan.path("data_file"), ids.embedding(plan, context)
+    if not path.is_file() and kind != "sft":
+        raise Unreadable(Text(f"{path} does not exist", f"{path} 不存在"), "dataset-not-found")
+    if kind in ("numpy", "uint16") and table:
+        yield from _array(plan, path, kind, *table)
+    elif kind == "jsonl":
+        yield from _records(plan, path, table)
+    elif kind.startswith("utf") and table and context.job.model.source.value:
+        yield from _characters(plan, path, kind, *table)
+    else:
+        yield Skipped(DATA, Text(f"data of type {kind} is not read", f"不读取 {kind} 类型的数据"))
+
+
+def _array(plan: Plan, path: Path, kind: str, rows: int, model: Evidence) -> Iterator[Outcome]:
+    try:
+        array = np.load(path, mmap_mode="r") if kind == "numpy" else np.memmap(path, np.uint16, "r")
+        lowest, highest = int(array.min()), int(array.max())
+    except (ValueError, TypeError, AttributeError, EOFError) as error:
+        raise Unreadable(
+            Text(f"{path.name} is no array of ids: {error}", f"{path.name} 不是 id 数组：{error}"), "dataset-corrupt"
+        ) from error
+    yield Checked(ids.RANGE)
+    if lowest < 0 or highest >= rows:
+        value = lowest if lowest < 0 else highest
+        yield ids.past_the_embedding(value, rows, (Evidence(f"id {value}", str(path)), model))
+    if kind == "numpy":
+        yield from windows.check(plan, array.size, str(path))
+
+
+def _records(plan: Plan, path: Path, table: tuple[int, Evidence] | None) -> Iterator[Outcome]:
+    from dryfit.artifacts.records import read_records
+
+    count = 0
+    for count, record in enumerate(read_records(path, "jsonl"), 1):
+        if not isinstance(record, dict) or not isinstance(record.get("text"), str):
+            raise Unreadable(
+                Text('a record has no "text"', "有记录缺少 “text” 字段"), "dataset-schema", str(path), count
+            )
+    yield from _enough_records(plan, count, str(path))
+    if table and table[0] < WORLD.rows.start:
+        yield Finding(
+            cause="tokenizer-mismatch",
+            message=Text(
+                f"jsonl data is always tokenized with World, but the model has {table[0]} rows",
+                f"jsonl 数据总是用 World 分词，而模型只有 {table[0]} 行",
+            ),
+            evidence=(Evidence.of(plan.flags.text("data_type")), table[1]),
+            fixes=(
+                Fix(
+                    Text("convert the data to binidx with the model's tokenizer", "用该模型的分词器把数据转换为 binidx")
+                ),
+            ),
+        )
+
+
+def _characters(plan: Plan, path: Path, encoding: str, rows: int, model: Evidence) -> Iterator[Outcome]:
+    characters: set[str] = set()
+    with path.open(encoding="utf-16le" if encoding == "utf-16le" else "utf-8", errors="replace") as file:
+        while block := file.read(1 << 22):
+            characters.update(block)
+    yield Checked(ids.RANGE)
+    if len(characters) != rows:
+        yield Finding(
+            cause="tokenizer-mismatch",
+            message=Text(
+                f"read as text, the data makes a vocabulary of {len(characters)} characters, but the model has {rows} tokens",
+                f"按文本读取时，数据的词表是 {len(characters)} 个字符，而模型有 {rows} 个 token",
+            ),
+            facts={"value": len(characters), "limit": rows},
+            evidence=(Evidence.of(plan.flags.text("data_type")), model),
+            fixes=(
+                Fix(
+                    Text(
+                        "convert it with the model's tokenizer, and use --data_type binidx",
+                        "用该模型的分词器转换数据，并使用 --data_type binidx",
+                    )
+                ),
+            ),
+        )
+
+
+def _enough_records(plan: Plan, records: int, file: str) -> Iterator[Outcome]:
+    """RWKV-PEFT takes one record for each sample."""
+    steps, batch = plan.flags.integer("epoch_steps"), plan.flags.integer("micro_bsz")
+    if not steps.value or not batch.value or plan.staged:
+        return
+    yield Checked(Text("samples against records", "样本数与记录数"))
+    if steps.value * batch.value > records:
+        fewer = Text("an epoch becomes one pass over the data", "每个 epoch 变为恰好遍历一次数据")
+        more = Fix(Text("add data, or lower --micro_bsz", "增加数据，或调小 --micro_bsz"))
+        yield Finding(
+            cause="batch-size-arithmetic",
+            message=Text(
+                f"an epoch asks for {steps.value} × {batch.value} = {steps.value * batch.value:,} records, but the data has {records:,}",
+                f"每个 epoch 需要 {steps.value} × {batch.value} = {steps.value * batch.value:,} 条记录，而数据只有 {records:,} 条",
+            ),
+            facts={"value": steps.value * batch.value, "limit": records},
+            evidence=(Evidence.of(steps), Evidence.of(batch), Evidence("", file)),
+            fixes=(setting_to((steps, records // batch.value), consequence=fewer) if records >= batch.value else more,),
+        )

@@ -1,0 +1,247 @@
+"""What the trainers and their CUDA kernels demand of the flags, the folder and the interpreter."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from dryfit.artifacts.environment import Environment
+from dryfit.context import Context
+from dryfit.edits import Require, SetEnv
+from dryfit.frameworks.rwkv.plan import SAMPLES_PER_EPOCH, Plan, setting_to
+from dryfit.frameworks.rwkv.trainers import LORA, PEFT, V7
+from dryfit.report import Checked, Evidence, Finding, Fix, Outcome
+from dryfit.setting import Setting
+from dryfit.text import Text, zh
+
+OVERRIDE = "I_KNOW_WHAT_IM_DOING"
+MAX_LEARNING_RATE = 1e-4
+MIN_BATCH = 8
+
+
+def check(plan: Plan, context: Context) -> Iterator[Outcome]:
+    yield Checked(Text(f"{plan.trainer.name}'s constraints", f"{plan.trainer.name} 的约束条件"))
+    for rule in (_lora_refusal, _batch, _widths, _kernel, _modes, _folder):
+        yield from rule(plan)
+    yield from _interpreter(plan, context.site.environment)
+    yield from _endless(plan)
+
+
+def _demand(plan: Plan, flag: Setting[object], need: str, value: object = None) -> Finding:
+    """`need` completes "the trainer needs it to be …"; `value` is one that would do."""
+    advice = Fix(Text(f"make --{flag.name} {need}", f"让 --{flag.name} {zh(need)}"))
+    return Finding(
+        cause="incompatible-options",
+        message=Text(
+            f"{flag.name} is {flag.value}, but {plan.trainer.name} needs it to be {need}",
+            f"{flag.name} 为 {flag.value}，而 {plan.trainer.name} 要求它{zh(need)}",
+        ),
+        facts={"flag": flag.name, "value": flag.value},
+        evidence=(Evidence.of(flag),),
+        fixes=(advice if value is None else setting_to((flag, value)),),
+    )
+
+
+def _multiple(of: object) -> Text:
+    return Text(f"a multiple of {of}", f"是 {of} 的倍数")
+
+
+def _exactly(value: object, why: str = "") -> Text:
+    return Text(f"{value} {why}".strip(), f"为 {value}{zh(why)}")
+
+
+def _lora_refusal(plan: Plan) -> Iterator[Finding]:
+    if plan.trainer is not LORA or OVERRIDE in plan.command.env:
+        return
+    rate, micro = plan.flags.number("lr_init"), plan.flags.integer("micro_bsz")
+    accumulation = plan.flags.integer("accumulate_grad_batches")
+    per_step = (plan.world_size or 0) * (micro.value or 0)
+    faults: list[tuple[Text, Setting[object], object]] = []
+    if rate.value and rate.value > MAX_LEARNING_RATE:
+        faults.append(
+            (Text(f"lr_init {rate.value} is above 1e-4", f"lr_init {rate.value} 大于 1e-4"), rate, MAX_LEARNING_RATE)
+        )
+    if per_step > 0 and accumulation.value and per_step * accumulation.value < MIN_BATCH:
+        product = f"{plan.world_size} × {micro.value} × {accumulation.value}"
+        faults.append(
+            (
+                Text(f"the batch, {product}, is below 8", f"批大小 {product} 小于 8"),
+                accumulation,
+                -(-MIN_BATCH // per_step),
+            )
+        )
+    for fault, flag, value in faults:
+        yield Finding(
+            cause="nothing-trained",
+            message=Text(
+                f"{fault}, so RWKV-LM-LoRA exits 0 without training",
+                f"{zh(fault)}，RWKV-LM-LoRA 不会训练，直接以 0 退出",
+            ),
+            facts={"flag": flag.name, "value": flag.value, "expected": value},
+            evidence=(Evidence.of(flag),),
+            fixes=(
+                setting_to((flag, value), consequence=Text(f"changes {flag.name}", f"会改变 {flag.name}")),
+                Fix(
+                    Text(f"set {OVERRIDE}=1 to train as it is", f"设置 {OVERRIDE}=1 以按原样训练"),
+                    (SetEnv(OVERRIDE, "1"),),
+                ),
+            ),
+        )
+
+
+def _batch(plan: Plan) -> Iterator[Finding]:
+    micro, world = plan.flags.integer("micro_bsz"), plan.world_size
+    if not (plan.staged and world and micro.value and SAMPLES_PER_EPOCH % (world * micro.value)):
+        return
+    smaller = next(
+        (n for n in range(min(micro.value, SAMPLES_PER_EPOCH), 0, -1) if SAMPLES_PER_EPOCH % (world * n) == 0), None
+    )
+    other_world = Fix(Text("use a number of GPUs that divides 40320", "改用能整除 40320 的 GPU 数"))
+    yield Finding(
+        cause="batch-size-arithmetic",
+        message=Text(
+            f"{world} GPUs × micro_bsz {micro.value} = {world * micro.value} does not divide an epoch's 40320 samples",
+            f"{world} 张 GPU × micro_bsz {micro.value} = {world * micro.value}，不能整除每个 epoch 的 40320 个样本",
+        ),
+        facts={"value": world * micro.value, "limit": SAMPLES_PER_EPOCH},
+        evidence=(Evidence.of(micro), Evidence.of(plan.devices)),
+        fixes=(
+            setting_to((micro, smaller), consequence=Text("a smaller batch", "批会变小")) if smaller else other_world,
+        ),
+    )
+
+
+def _widths(plan: Plan) -> Iterator[Finding]:
+    integer, head = plan.flags.integer, plan.head_size
+    if integer("n_layer").value == 1:  # the initialiser divides by n_layer - 1
+        yield _demand(plan, integer("n_layer"), Text("at least 2", "至少为 2"))
+    if integer("vocab_size").value == 0 and plan.text("data_type") == "binidx" and not plan.text("load_model"):
+        yield _demand(plan, integer("vocab_size"), Text("given for binidx data", "在使用 binidx 数据时明确给出"))
+    attention = integer("dim_att") if plan.integer("dim_att") else integer("n_embd")
+    if plan.trainer not in (LORA, PEFT):
+        yield from (
+            _demand(plan, flag, _multiple(32))
+            for flag in map(integer, ("n_embd", "dim_att", "dim_ffn"))
+            if (flag.value or 0) % 32
+        )
+    elif plan.trainer is LORA and (width := plan.dim_att) and (plan.integer("micro_bsz") or 0) * width % min(width, 32):
+        yield _demand(plan, attention, _multiple(32))
+    if plan.trainer is V7 and head.value not in (None, 64):
+        yield _demand(plan, head, _exactly(64), 64)
+    elif plan.version == 6 and (head.value or 0) % 4:
+        yield _demand(plan, head, _multiple(4))
+    elif (plan.version or 0) >= 5 and head.value and (attention.value or 0) % head.value:
+        yield _demand(plan, attention, _multiple(f"{head.name} {head.value}"))
+    if plan.integer("head_chunk") and plan.integer("vocab_size") not in (None, 65536):
+        yield _demand(
+            plan,
+            integer("head_chunk"),
+            _exactly(0, Text("unless vocab_size is 65536", "（除非 vocab_size 为 65536）")),
+            0,
+        )
+
+
+def _kernel(plan: Plan) -> Iterator[Finding]:
+    precision, length = plan.flags.text("precision"), plan.flags.integer("ctx_len")
+    cuda = (plan.version or 0) >= 5 and plan.text("op") in (None, "cuda") and not plan.flags.boolean("fla").value
+    cuda &= plan.version != 5 or plan.text("my_testing") not in ("r", "r2", "r3", "r2r3")  # previews in plain torch
+    reason = Text("for its CUDA kernel", "（CUDA 内核的要求）")
+    if precision.value and precision.value not in (("bf16",) if cuda else ("fp32", "tf32", "fp16", "bf16")):
+        yield _demand(plan, precision, _exactly("bf16", reason) if cuda else _exactly("fp32, tf32, fp16, bf16"), "bf16")
+    if cuda and plan.version == 7 and length.value and length.value % 16:
+        yield _demand(plan, length, _multiple(16), length.value // 16 * 16 or 16)
+
+
+def _modes(plan: Plan) -> Iterator[Finding]:
+    text = plan.flags.text
+    if plan.trainer is LORA:
+        if plan.integer("my_qa_mask"):
+            why = Text("outside its author's cluster", "（该模式只能在作者的集群上运行）")
+            yield _demand(plan, plan.flags.integer("my_qa_mask"), _exactly(0, why), 0)
+        if text("strategy").known and "deepspeed" not in (plan.text("strategy") or ""):
+            yield _demand(
+                plan, text("strategy"), Text("one of DeepSpeed's", "是 DeepSpeed 的某种策略"), "deepspeed_stage_2"
+            )
+        if (
+            plan.stage.value == 2
+            and (first := plan.flags.number("lr_init").value) != (last := plan.flags.number("lr_final")).value
+        ):
+            yield _demand(plan, last, _exactly("lr_init", Text("in stage 2", "（stage 2 的要求）")), first)
+    if plan.trainer is PEFT and (plan.script.parent / "rwkvt").is_dir() == plan.script.is_file():
+        if plan.text("data_type") == "binidx" and plan.text("dataload") not in (None, "pad"):
+            yield _demand(plan, text("dataload"), _exactly("pad"), "pad")
+        if plan.text("loss_mask") in ("qa", "se") and _masks_are_stubs(plan):
+            yield _demand(
+                plan,
+                text("loss_mask"),
+                _exactly("pad", Text("while its masks are stubs", "（其掩码函数尚未实现）")),
+                "pad",
+            )
+
+
+def _masks_are_stubs(plan: Plan) -> bool:
+    path = plan.script.parent / "rwkvt" / "dataset" / "mask.py"
+    return not path.is_file() or "def create_mask()" in path.read_text("utf-8", "replace")
+
+
+def _folder(plan: Plan) -> Iterator[Finding]:
+    folder = plan.script.parent
+    if (folder / "cuda").is_dir() and not (plan.command.cwd / "cuda").is_dir() and plan.text("op") in (None, "cuda"):
+        program = plan.command.program
+        yield Finding(
+            cause="extension-build-failed",
+            message=Text(
+                f"the trainer compiles cuda/*.cu from the current folder, but they are in {folder}",
+                f"训练脚本从当前目录编译 cuda/*.cu，而它们在 {folder}",
+            ),
+            evidence=(Evidence(program.raw, program.file, program.line),),
+            fixes=(Fix(Text(f"start the job from {folder}", f"请在 {folder} 中启动任务")),),
+        )
+
+
+def _interpreter(plan: Plan, environment: Environment) -> Iterator[Finding]:
+    readers = (plan.script.parent / "src" / "binidx.py", plan.script.parent / "rwkvt" / "dataset" / "binidx.py")
+    reader = next((path for path in readers if path.is_file()), None)
+    imports_it = reader.read_bytes().startswith(b"from lib2to3") if reader else plan.trainer is not V7
+    if imports_it and environment.python and environment.python.release >= (3, 13):
+        yield Finding(
+            cause="package-missing",
+            confidence="certain" if reader else "likely",
+            message=Text(
+                f"binidx.py imports lib2to3, which Python {environment.python} no longer has",
+                f"binidx.py 导入了 lib2to3，而 Python {environment.python} 已将其移除",
+            ),
+            evidence=(Evidence("from lib2to3.pgen2 import token", str(reader or "binidx.py"), 1),),
+            fixes=(
+                Fix(Text("delete that unused import, or use Python 3.12", "删除这行无用的导入，或改用 Python 3.12")),
+            ),
+        )
+    lightning = environment.version("pytorch-lightning")
+    if plan.trainer in (LORA, V7) and lightning and lightning.major >= 2:
+        yield Finding(
+            cause="package-version-mismatch",
+            message=Text(
+                f"{plan.trainer.name} calls Trainer.add_argparse_args, which pytorch-lightning {lightning} no longer has",
+                f"{plan.trainer.name} 调用了 Trainer.add_argparse_args，而 pytorch-lightning {lightning} 已将其移除",
+            ),
+            facts={"package": "pytorch-lightning", "installed": str(lightning)},
+            fixes=(Fix("pip install pytorch-lightning==1.9.5", (Require(("pytorch-lightning==1.9.5",)),)),),
+        )
+
+
+def _endless(plan: Plan) -> Iterator[Finding]:
+    count = plan.flags.integer("epoch_count")
+    if (
+        plan.trainer is not PEFT
+        and count.given
+        and not plan.integer("my_exit_tokens")
+        and not plan.flags.get("my_exit").given
+    ):
+        yield Finding(
+            cause="incompatible-options",
+            severity="note",
+            message=Text(
+                f"epoch_count {count.value} does not end the training, which runs until you stop it",
+                f"epoch_count {count.value} 并不会结束训练，训练会一直进行到你手动停止",
+            ),
+            evidence=(Evidence.of(count),),
+        )

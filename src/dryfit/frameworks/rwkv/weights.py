@@ -1,0 +1,216 @@
+"""The model that the flags describe against the checkpoint, which has no config of its own."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+
+from dryfit.artifacts.checkpoint import Tensor
+from dryfit.context import Context
+from dryfit.frameworks.rwkv.plan import Plan, setting_to, stored_version
+from dryfit.frameworks.rwkv.trainers import LORA, PEFT, V5, V7
+from dryfit.report import Checked, Evidence, Finding, Fix, Outcome, Skipped
+from dryfit.setting import Setting
+from dryfit.text import Text, join
+
+CHECK = Text("the flags against the checkpoint", "参数与检查点")
+CAUSE = "checkpoint-shape-mismatch"
+_ARCHITECTURES = {5: "x052", 6: "x060", 7: "x070"}
+
+
+def check(plan: Plan, context: Context) -> Iterator[Outcome]:
+    yield from _adapter(plan)
+    stored = context.model.tensors if context.model else None
+    if not stored:
+        return
+    tensors = {name.removeprefix("_forward_module."): tensor for name, tensor in stored.items()}
+    source = Evidence.of(context.job.model.source)
+    if len(_shape(tensors, "emb.weight")) != 2:
+        adapter = any("lora_" in name for name in tensors)
+        yield Finding(
+            cause=CAUSE,
+            message=Text(
+                "the checkpoint has no emb.weight, so it is no RWKV model", "检查点中没有 emb.weight，它不是 RWKV 模型"
+            ),
+            explanation=Text("It holds an adapter.", "它是一个适配器。") if adapter else "",
+            evidence=(source,),
+            fixes=(Fix(Text("give --load_model the base model's .pth", "请把基础模型的 .pth 传给 --load_model")),),
+        )
+        return
+    version = stored_version(tensors)
+    if version and plan.version and version != plan.version:
+        yield Checked(CHECK)
+        yield _generation(plan, version, source)
+        return
+    if plan.version is None:
+        yield Skipped(
+            CHECK, Text("the architecture that --my_testing names is not known", "不认识 --my_testing 指定的架构")
+        )
+        return
+    yield Checked(CHECK)
+    yield from _dimensions(plan, tensors)
+    yield from _low_rank(plan, tensors)
+
+
+def _shape(tensors: Mapping[str, Tensor], name: str) -> tuple[int, ...]:
+    return tensors[name].shape if name in tensors else ()
+
+
+def _generation(plan: Plan, version: int, source: Evidence) -> Finding:
+    flag = plan.flags.text("my_testing")
+    if plan.trainer in (V5, PEFT) and version in _ARCHITECTURES:
+        fix = setting_to((flag, _ARCHITECTURES[version]))
+    else:
+        fix = Fix(
+            Text(
+                f"use a trainer for RWKV-{version}, or an RWKV-{plan.version} checkpoint",
+                f"改用 RWKV-{version} 的训练脚本，或改用 RWKV-{plan.version} 的检查点",
+            )
+        )
+    return Finding(
+        cause=CAUSE,
+        message=Text(
+            f"the checkpoint is RWKV-{version}, but {plan.trainer.name} builds RWKV-{plan.version} here",
+            f"检查点是 RWKV-{version}，而 {plan.trainer.name} 在此构建的是 RWKV-{plan.version}",
+        ),
+        facts={"value": plan.version, "expected": version},
+        evidence=(source, *(() if plan.trainer in (LORA, V7) else (Evidence.of(flag),))),
+        fixes=(fix,),
+    )
+
+
+def _dimensions(plan: Plan, tensors: Mapping[str, Tensor]) -> Iterator[Finding]:
+    vocabulary, width = tensors["emb.weight"].shape
+    layers = 1 + max((int(found[1]) for name in tensors if (found := re.match(r"blocks\.(\d+)\.", name))), default=0)
+    last = f"blocks.{layers - 1}"
+    heads = next(
+        (name for name in (f"{last}.att.r_k", f"{last}.att.time_faaaa") if len(_shape(tensors, name)) == 2), ""
+    )
+    integer = plan.flags.integer
+    # Each row: the flag, what the trainer builds from it, the tensor that says otherwise, and its size.
+    rows = [
+        (integer("n_embd"), plan.integer("n_embd"), "emb.weight", width),
+        (integer("n_layer"), plan.integer("n_layer"), f"{last}.ln1.weight", layers),
+    ]
+    if plan.text("data_type") in ("binidx", "numpy", "uint16", "jsonl", "sft"):
+        rows.insert(0, (integer("vocab_size"), plan.integer("vocab_size"), "emb.weight", vocabulary))
+    if shape := _shape(tensors, f"{last}.ffn.key.weight"):
+        rows.append((integer("dim_ffn"), plan.dim_ffn(width), f"{last}.ffn.key.weight", shape[0]))
+    if (shape := _shape(tensors, f"{last}.att.key.weight")) and integer("dim_att").known:
+        rows.append((integer("dim_att"), plan.integer("dim_att") or width, f"{last}.att.key.weight", shape[0]))
+    if heads:
+        rows.append((plan.head_size, plan.head_size.value, heads, tensors[heads].shape[1]))
+    wrong = [row for row in rows if row[1] is not None and row[1] != row[3]]
+    if not wrong:
+        return
+    silent = not plan.loads_strictly and [row[0].name for row in wrong] == ["n_layer"]
+    changes: list[tuple[Setting[object], object]] = [(flag, size) for flag, _, _, size in wrong]
+    fix = setting_to(*changes)
+    if plan.version == 7 and any(flag.name == "dim_ffn" for flag, _ in changes):
+        fix = Fix(
+            Text(
+                "no flag sets RWKV-7's ffn width: change it in model.py",
+                "没有参数能设置 RWKV-7 的 ffn 宽度：请修改 model.py",
+            )
+        )
+    file = tensors["emb.weight"].file
+    yield Finding(
+        cause=CAUSE,
+        message=join(
+            (
+                Text(
+                    f"{flag.name} is {built}, but the checkpoint has {size}",
+                    f"{flag.name} 为 {built}，而检查点是 {size}",
+                )
+                for flag, built, _, size in wrong
+            ),
+            Text("; ", "；"),
+        ),
+        explanation=Text(
+            "The checkpoint is loaded non-strictly, so the job trains with random or missing layers, and exits 0.",
+            "检查点以非严格方式加载，任务会带着随机的或缺失的层训练，并以 0 退出。",
+        )
+        if silent
+        else "",
+        facts={"flag": wrong[0][0].name, "value": wrong[0][1], "expected": wrong[0][3]},
+        evidence=(
+            *(Evidence.of(row[0]) for row in wrong),
+            *(
+                Evidence(f"{name}: {list(_shape(tensors, name))}", file)
+                for name in dict.fromkeys(row[2] for row in wrong)
+            ),
+        ),
+        fixes=(fix,),
+    )
+
+
+def _low_rank(plan: Plan, tensors: Mapping[str, Tensor]) -> Iterator[Finding]:
+    """Widths that model.py computes, and that no flag sets."""
+    width = tensors["emb.weight"].shape[1]
+    if plan.version == 7:
+        names = (("w2", "D_DECAY_LORA"), ("a2", "D_AAA_LORA"), ("v2", "D_MV_LORA"), ("g2", "D_GATE_LORA"))
+        sizes = [max(32, round(factor * width**power / 32) * 32) for factor, power in plan.trainer.low_rank]
+        sizes[3] = 128 if plan.trainer is PEFT and width == 1024 else sizes[3]
+    else:
+        names = (("time_maa_w2", "D_MIX_LORA"), ("time_decay_w2", "D_DECAY_LORA"))  # type: ignore[assignment]
+        sizes = [64, 128] if plan.trainer is PEFT and width == 4096 else [32, 64]
+    source = _time_mix_source(plan)
+    wrong = [
+        (name, constant, built, shape[-2])
+        for (name, constant), built in zip(names, sizes, strict=True)
+        if len(shape := _shape(tensors, f"blocks.1.att.{name}")) >= 2 and shape[-2] != built
+        if not re.search(rf"^\s*{constant}\s*=\s*{shape[-2]}\b", source, re.M)  # the user has already changed it
+    ]
+    if wrong:
+        assignments = ", ".join(f"{constant} = {size}" for _, constant, _, size in wrong)
+        yield Finding(
+            cause=CAUSE,
+            severity="error" if source or plan.trainer is not V5 else "warning",
+            confidence="likely" if source or plan.trainer is not V5 else "possible",
+            message=Text(
+                f"{plan.trainer.name} builds other low-rank widths than this checkpoint has",
+                f"{plan.trainer.name} 构建的低秩宽度与该检查点不同",
+            ),
+            facts={"value": wrong[0][2], "expected": wrong[0][3]},
+            evidence=tuple(
+                Evidence(
+                    Text(f"att.{name} is {size} wide, not {built}", f"att.{name} 的宽度为 {size}，而非 {built}"),
+                    tensors["emb.weight"].file,
+                )
+                for name, _, built, size in wrong
+            ),
+            fixes=(
+                Fix(
+                    Text(
+                        f"no flag sets them: write {assignments} in the model's source",
+                        f"没有参数能设置它们：请在模型源码中写 {assignments}",
+                    )
+                ),
+            ),
+        )
+
+
+def _time_mix_source(plan: Plan) -> str:
+    folder = plan.script.parent
+    paths = (folder / "src" / "model.py", folder / "rwkvt" / f"rwkv{plan.version}" / "att.py")
+    text = "".join(path.read_text("utf-8", "replace") for path in paths if path.is_file())
+    found = re.search(rf"^class RWKV_Tmix_x0{plan.version}0\(.*?(?=^class |\Z)", text, re.M | re.S)
+    return found[0] if found else ""
+
+
+def _adapter(plan: Plan) -> Iterator[Finding]:
+    flag = plan.flags.text("lora_load")
+    if plan.text("peft") == "lora":
+        config = plan.flags.mapping("lora_config")
+        flag = config.with_value(str((config.value or {}).get("lora_load") or ""))
+    if flag.value and not (plan.command.cwd / flag.value).is_file():
+        yield Finding(
+            cause="model-not-found",
+            message=Text(f"the adapter {flag.value} does not exist", f"适配器 {flag.value} 不存在"),
+            explanation=Text(
+                "The trainer ignores a missing adapter without a word, starts from a fresh one, and exits 0.",
+                "训练脚本会悄悄忽略缺失的适配器，从头开始训练，并以 0 退出。",
+            ),
+            evidence=(Evidence.of(flag),),
+            fixes=(Fix(Text("correct the path, or leave it empty to start afresh", "改正路径，或留空以从头开始")),),
+        )
