@@ -21,10 +21,10 @@ from dryfit.text import Text
 EXIT_CODES = {"pass": 0, "fail": 1, "unknown": 2}
 
 
-def emit(report: Report, args: Namespace, stream: IO[str] | None = None) -> int:
+def emit(report: Report, args: Namespace, stream: IO[str] | None = None, root: Path | None = None) -> int:
     """Write to `--output`, else to `stream` or standard output, and give the exit code."""
     report = report.ignoring(ignored(args))
-    content = document(report, args.lang, shared=args.format in ("markdown", "html"))
+    content = document(report, args.lang, shared=args.format in ("markdown", "html"), root=root)
     with destination(args, stream) as out:
         if args.format == "json":
             print(json.dumps(content, indent=2, ensure_ascii=False), file=out)
