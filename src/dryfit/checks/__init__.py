@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from dryfit.checks import cards, environment, files, host, model_type, options, parallel, positions
+from dryfit import memory
+from dryfit.checks import cards, environment, files, host, lora, model_type, options, parallel, positions, weights
 from dryfit.context import Context
 from dryfit.report import Outcome
 
@@ -12,9 +13,12 @@ RULES: tuple[Callable[[Context], Iterable[Outcome]], ...] = (
     environment.check,
     files.check,
     model_type.check,
+    weights.check,
+    lora.check,
     options.check,
     parallel.check,
     positions.check,
     cards.check,
+    memory.check,
     host.check,
 )

@@ -97,7 +97,7 @@ def _decoder(model_type: str, config: _Config) -> Architecture:
         activation=str(config.get("hidden_activation", "hidden_act", "activation_function") or "silu"),
         parallel=config.says(family.parallel),
         norm_first=norm_first,
-        partial_rotary=0 < config.share("partial_rotary_factor", "rotary_pct") < 1,
+        partial_rotary=family.partial_rotary,
         attention_dropout=config.share("attention_dropout", "attn_pdrop"),
         residual_dropout=config.share("resid_pdrop", "hidden_dropout", "residual_dropout", "dropout"),
         embedding_dropout=config.share("embd_pdrop", "hidden_dropout", "embedding_dropout"),
@@ -136,7 +136,7 @@ def _experts(config: _Config, layers: int) -> Experts:
     return Experts(
         count=config.count("num_local_experts", "num_experts"),
         per_token=config.count("num_experts_per_tok"),
-        intermediate=config.count("moe_intermediate_size", "intermediate_size"),
+        intermediate=config.count("moe_intermediate_size", otherwise=0) or config.count("intermediate_size"),
         shared_intermediate=config.count("shared_expert_intermediate_size", otherwise=0),
         dense_layers=frozenset(index for index in range(layers) if index in dense or (index + 1) % step),
     )

@@ -22,6 +22,7 @@ class Family:
     defaults: Mapping[str, Any] = field(default_factory=dict)
     conv1d: bool = False  # linear weights are stored [in, out]
     whole_qk_norm: bool = False  # over all heads at once
+    partial_rotary: bool = False  # the rotated part of a head is joined to the rest, even if that is empty
     float_softmax: bool = True  # in eager attention
     experts: str = "mlp"
     expert_names: tuple[str, str, str] = ("gate_proj", "up_proj", "down_proj")
@@ -77,7 +78,8 @@ _OLMO2 = _GEMMA2.but(
 _GLM = _BASE.but(
     names=_FUSED_GATE,
     biases=_each(_QKV, "attention_bias"),
-    defaults={"attention_bias": True, "head_dim": 128, "num_key_value_heads": 2, "partial_rotary_factor": 0.5},
+    defaults={"attention_bias": True, "head_dim": 128, "num_key_value_heads": 2},
+    partial_rotary=True,
 )
 _GPT2 = Family(
     names={
@@ -163,10 +165,11 @@ FAMILIES: Mapping[str, Family] = {
         norm="layer",
         parallel=True,
         biases={**_ALL_BIASED, "head": True},
-        defaults={"hidden_act": "gelu_new", "partial_rotary_factor": 0.5},
+        defaults={"hidden_act": "gelu_new"},
+        partial_rotary=True,
         lora_targets=(*_QV, "fc1", "fc2"),
     ),
-    "phi3": _BASE.but(names={**_FUSED_QKV, "qkv": "self_attn.qkv_proj", **_FUSED_GATE}, biases={}),
+    "phi3": _BASE.but(names={**_FUSED_QKV, "qkv": "self_attn.qkv_proj", **_FUSED_GATE}, biases={}, partial_rotary=True),
     "starcoder2": _BASE.but(
         names={"gate": None, "up": "mlp.c_fc", "down": "mlp.c_proj"},
         norm="layer",
@@ -195,7 +198,8 @@ FAMILIES: Mapping[str, Family] = {
         norm="layer",
         parallel="use_parallel_residual",
         biases={**_BASE.biases, **_each(MLP, True)},
-        defaults={"attention_bias": True, "use_parallel_residual": True, "hidden_act": "gelu", "rotary_pct": 0.25},
+        defaults={"attention_bias": True, "use_parallel_residual": True, "hidden_act": "gelu"},
+        partial_rotary=True,
         lora_targets=("query_key_value",),
     ),
     "opt": _BASE.but(

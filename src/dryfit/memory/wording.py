@@ -1,0 +1,84 @@
+"""What the memory rule says."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from dryfit.artifacts.machine import Gpu
+from dryfit.job.spec import Job
+from dryfit.memory import margin, optimizers
+from dryfit.memory.plan import Batch, Plan
+from dryfit.memory.planning import Givens
+from dryfit.memory.step import Peak
+from dryfit.report import Evidence
+from dryfit.text import Text, plural, size
+
+
+def message(top: Peak, plan: Plan, gpu: Gpu, verdict: margin.Fit, sure: bool) -> Text:
+    capacity = size(gpu.capacity_bytes)
+    if verdict == "tight":
+        needed = size(margin.needed_bytes(top.bytes, plan.world))
+        return Text(
+            f"the job barely fits a card of {capacity}: it peaks at {size(top.bytes)}, or {needed} with a margin",
+            f"任务只能勉强放进 {capacity} 的显卡：峰值 {size(top.bytes)}，计入余量为 {needed}",
+        )
+    least = size(top.bytes + margin.context_bytes(plan.world))
+    when = Text("", "") if sure else Text("if rows reach the length limit, ", "若样本达到长度上限，")
+    return Text(
+        f"{when}the job needs at least {least}, and the card has {capacity}",
+        f"{when.zh}任务至少需要 {least} 显存，而显卡只有 {capacity}",
+    )
+
+
+def explanation(top: Peak, plan: Plan) -> Text:
+    batch, context = _batch(top, plan), margin.context_bytes(plan.world)
+    growing = sum(top.parts.get(part, 0) for part in ("activations", "logits", "cache"))
+    model, rows, total = size(top.bytes - growing), size(growing), size(top.bytes + context)
+    return Text(
+        f"{model} for the model and its training state + {rows} for {plural(batch.rows, 'row')} of {batch.length:,} "
+        f"tokens + about {size(context)} for CUDA = {total}.",
+        f"模型及训练状态 {model} + {batch.rows} 行（每行 {batch.length:,} 个 token）所需的 {rows} + "
+        f"CUDA 自身约 {size(context)} = {total}。",
+    )
+
+
+def evidence(job: Job, plan: Plan, top: Peak, gpu: Gpu) -> Iterator[Evidence]:
+    training = job.training
+    batch_size = training.eval_batch_size if top.phase == "evaluation" else training.batch_size
+    settings = [job.model.source, batch_size, job.sequences.max_length]
+    settings += [job.model.dtype] if plan.dtype == "float32" else []
+    yield from (Evidence.of(setting) for setting in settings if setting.name and setting.value is not None)
+    yield Evidence(Text(f"the card: {gpu.name}", f"显卡：{gpu.name}"))
+
+
+def assumptions(job: Job, givens: Givens, plan: Plan) -> Iterator[Text]:
+    batch = plan.training or plan.prompts
+    assert batch
+    if givens.rows is None:
+        yield Text(
+            f"{plural(batch.rows, 'row')} of {batch.length:,} tokens, as long as the job allows",
+            f"按 {batch.rows} 行、每行 {batch.length:,} 个 token（任务允许的最大长度）计算",
+        )
+    else:
+        yield Text(
+            f"{plural(batch.rows, 'row')} of {batch.length:,} tokens, the largest batch that the data makes",
+            f"按 {batch.rows} 行、每行 {batch.length:,} 个 token（数据能组成的最大批）计算",
+        )
+    if plan.dtype == "float32" or not job.model.dtype.known:
+        yield Text(f"the weights are loaded in {plan.dtype}", f"权重以 {plan.dtype} 加载")
+    if job.parallel.world_size is None:
+        yield Text("one GPU, since the job leaves the number open", "任务未确定 GPU 数量，按单卡计算")
+    if plan.transformers is None and not plan.architecture.rwkv_version:
+        yield Text("a current transformers", "按当前版本的 transformers 计算")
+    if plan.training and optimizers.find(plan.optimizer).paged:
+        yield Text(
+            "the paged optimizer's state moves to the host when needed", "分页优化器的状态在需要时会移到主机内存"
+        )
+    if plan.architecture.tower_parameters:
+        yield Text("the rows hold no images", "样本中不含图像")
+
+
+def _batch(top: Peak, plan: Plan) -> Batch:
+    batch = {"evaluation": plan.evaluation, "generation": plan.prompts}.get(top.phase) or plan.training or plan.prompts
+    assert batch
+    return batch
