@@ -12,7 +12,8 @@ _OWNERS = "hf|hub|auth|access|api|ms|sdk|bot|github|gh|gitlab|slack|secret|sessi
 _NAME = rf"""(?:
     [\w.-]{{0,60}}?(?:passw(?:or)?d|passphrase|secret|credentials?|(?:api|access|private|secret|wandb|license)[_-]?key(?:_id)?
         |(?:{_OWNERS})[_-]?token|_pwd)
-    | (?-i:(?!(?:\w*_)?(?:EOS|BOS|PAD|UNK|SEP|CLS|MASK|IMAGE|VIDEO|AUDIO|START|END|STOP)_TOKEN)[A-Z][A-Z0-9_]{{0,60}}_(?:TOKEN|KEY|PASS))
+    | (?-i:(?!(?:\w*_)?(?:EOS|BOS|PAD|UNK|SEP|CLS|MASK|IMAGE|VIDEO|AUDIO|START|END|STOP)_TOKEN)
+        [A-Z][A-Z0-9_]{{0,60}}_(?:TOKEN|KEY|PASS))
 )"""
 _VALUE = r"""(?!\$|(?:true|false|none|null)\b)(?:"[^"\n]*"|'[^'\n]*'|[^\s,;)}"']+)"""
 _PATTERNS = (
@@ -21,9 +22,11 @@ _PATTERNS = (
     r"""(?P<keep>(?<![\w.-])token["']?[ \t]*[=:][ \t]*["']?)[\w.-]{16,}""",
     r"""(?P<keep>://[^/\s:@]{0,200}:)[^/\s]{1,500}(?=@)""",
     r"""(?P<keep>[?&](?:token|sig|signature|x-amz-signature|x-amz-credential|key)=)[^\s&"']+""",
-    r"""(?P<keep>\b(?:Bearer|Authorization:[ ]Basic|wandb[ ]login(?:[ ]--\w+)*|swanlab[ ]login[ ]-k|sshpass[ ]-p)[ ]+)[\w.~+/=-]{8,}""",
+    r"""(?P<keep>\b(?:Bearer|Authorization:[ ]Basic|wandb[ ]login(?:[ ]--\w+)*
+        |swanlab[ ]login[ ]-k|sshpass[ ]-p)[ ]+)[\w.~+/=-]{8,}""",
     r"""(?P<keep>)\b(?-i:hf_[A-Za-z0-9]{20,}|sk-[\w-]{20,}|gh[pousr]_\w{20,}|github_pat_\w{20,}|glpat-[\w-]{20,}
-        |wandb_v1_\w{20,}|xox[abp]-[\w-]{10,}|(?:AKIA|ASIA)[A-Z0-9]{16}|ms-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})""",
+        |wandb_v1_\w{20,}|xox[abp]-[\w-]{10,}|(?:AKIA|ASIA)[A-Z0-9]{16}
+        |ms-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})""",
 )
 _HOME = r"""(?<![\w.~-])(?:(?:/[\w.-]+){0,3}?/(?:home\d*|Users)/[^/\s:"']+|/root(?![\w.-])|[A-Za-z]:\\+Users\\+[^\\\s:"']+)"""
 

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
+from dryfit import launch
 from dryfit.api.load import Loaded, LoadedJob, load
 from dryfit.api.options import JobSource, Options
 from dryfit.checks import RULES
+from dryfit.job.command import Command
 from dryfit.report import Finding, JobSummary, Outcome, Report, Skipped
 from dryfit.text import Text
 
 # Named in reports beside the job's own packages, because maintainers ask for them.
 _STACK = ("torch", "transformers", "accelerate", "peft", "trl", "datasets", "deepspeed", "bitsandbytes", "flash-attn")
+_WRITERS = re.compile(
+    r"cp|mv|ln|tar|unzip|g(un)?zip|wget|curl|git|rsync|scp|aws|gsutil|hf|huggingface-cli|modelscope|(ba)?sh|.*/.*"
+)
 
 
 def check(job: JobSource, **options: Any) -> Report:
@@ -55,22 +62,23 @@ def _rank(finding: Finding) -> tuple[bool, bool, bool]:
 
 
 def _allow_for_earlier_steps(outcomes: Iterable[Outcome], loaded: Loaded, job: LoadedJob) -> Iterator[Outcome]:
-    """A file that is missing now may be what an earlier program in the script writes."""
-    commands = list(loaded.script.commands)
-    place = next((i for i, command in enumerate(commands) if command.text == job.context.job.command.text), 0)
-    writer = next(
-        (command for command in reversed(commands[:place]) if _may_write(command.kind, command.program.text)), None
-    )
+    """A file that is missing now may be on another machine, or be what an earlier program in the script writes."""
+    command = job.context.job.command
+    writer = earlier_writer(list(takewhile(lambda other: other.text != command.text, loaded.script.commands)))
+    if not command.files_known:
+        reason = Text(
+            "the script writes it, or runs where dryfit cannot look", "它由脚本生成，或任务在 dryfit 看不到的地方运行"
+        )
+    elif writer:
+        reason = Text(f"{writer.program.raw} runs first and may write it", f"{writer.program.raw} 先运行，可能会生成它")
+    else:
+        yield from outcomes
+        return
     for outcome in outcomes:
-        if writer and isinstance(outcome, Finding) and outcome.cause in ("model-not-found", "dataset-not-found"):
-            name = writer.program.raw
-            reason = Text(f"{name} runs first and may write it", f"{name} 先运行，可能会生成它")
-            yield Skipped(outcome.message, reason)
-        else:
-            yield outcome
+        missing = isinstance(outcome, Finding) and outcome.cause in ("model-not-found", "dataset-not-found")
+        yield Skipped(outcome.message, reason) if isinstance(outcome, Finding) and missing else outcome
 
 
-def _may_write(kind: str, program: str | None) -> bool:
-    writers = "cp mv ln tar unzip gunzip gzip wget curl git rsync scp aws gsutil hf huggingface-cli modelscope"
-    writers += " bash sh swift llamafactory-cli axolotl trl"
-    return kind != "executable" or program is None or "/" in program or program in writers.split()
+def earlier_writer(commands: Sequence[Command]) -> Command | None:
+    """The last of `commands` that may leave a model or data behind."""
+    return next((c for c in reversed(commands) if launch.is_job(c) or _WRITERS.fullmatch(c.program.text or "/")), None)

@@ -56,6 +56,8 @@ def environment_of(command: Command, options: Options) -> Environment:
 
 def interpreter_of(command: Command, options: Options) -> Path | None:
     if options.python is None:
+        if command.absent_environment:
+            return None
         search_path = command.env["PATH"].value if "PATH" in command.env else None
         return find_interpreter(command.starter or "python", command.cwd, search_path)
     given = Path(options.python)

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +21,8 @@ Kind = Literal["model", "dataset"]
 HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*(/[A-Za-z0-9][\w.-]*)?", re.ASCII)
 HUB_TIMEOUT = 5  # seconds to wait for the hub's first answer
 LFS_POINTER = b"version https://git-lfs"
+_OFFLINE = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")
+_offline = ContextVar("offline", default=False)
 _LOCAL_SUFFIXES = (".pth", ".pt", ".bin", ".safetensors", ".pdparams", ".ckpt", ".json", ".jsonl", ".csv", ".parquet")
 
 
@@ -56,13 +59,13 @@ class Files:
             return None
         from huggingface_hub import hf_hub_download
 
-        with _asking_hub(self.repo):
+        with asking_hub(self.repo):
             return Path(hf_hub_download(self.repo, name, revision=self.revision, repo_type=self.kind))
 
     def download_size(self, names: Sequence[str]) -> int:
         from huggingface_hub import HfApi
 
-        with _asking_hub(self.repo or "", self.kind):
+        with asking_hub(self.repo or "", self.kind):
             info = HfApi().repo_info(
                 self.repo or "", revision=self.revision, repo_type=self.kind, timeout=HUB_TIMEOUT, files_metadata=True
             )
@@ -170,22 +173,29 @@ def _other_cache(repo: str, hub: str, kind: Kind) -> Path | None:
 
 
 def _list_repo(repo: str, revision: str | None, kind: Kind) -> list[str]:
-    if any(os.environ.get(name, "").lower() in ("1", "on", "yes", "true") for name in _OFFLINE):
+    if _offline.get() or any(os.environ.get(name, "").lower() in ("1", "on", "yes", "true") for name in _OFFLINE):
         raise Unreadable(
             Text(f"{repo} is not in the cache, and the hub is switched off", f"{repo} 不在缓存中，且已设为离线模式")
         )
     from huggingface_hub import HfApi
 
-    with _asking_hub(repo, kind):
+    with asking_hub(repo, kind):
         info = HfApi().repo_info(repo, revision=revision, repo_type=kind, timeout=HUB_TIMEOUT)
         return sorted(file.rfilename for file in info.siblings or ())
 
 
-_OFFLINE = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")
+@contextmanager
+def offline() -> Iterator[None]:
+    """Leave the hub alone, as for a command that was found in somebody else's report."""
+    token = _offline.set(True)
+    try:
+        yield
+    finally:
+        _offline.reset(token)
 
 
 @contextmanager
-def _asking_hub(repo: str, kind: Kind = "model") -> Iterator[None]:
+def asking_hub(repo: str, kind: Kind = "model") -> Iterator[None]:
     from huggingface_hub.utils import disable_progress_bars
 
     disable_progress_bars()

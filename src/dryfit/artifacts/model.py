@@ -188,7 +188,7 @@ def _read_hub_headers(files: Files) -> dict[str, Tensor]:
         metadata = huggingface_hub.get_safetensors_metadata(
             str(files.repo), revision=files.revision, timeout=HUB_TIMEOUT
         )
-    except Exception as error:  # see files._asking_hub
+    except Exception as error:  # see files.asking_hub
         raise Unreadable(
             Text(f"the hub did not give the headers of {files.label}", f"Hub 未返回 {files.label} 的权重文件头")
         ) from error

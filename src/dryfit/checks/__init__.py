@@ -5,7 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from dryfit import memory
-from dryfit.checks import cards, environment, files, host, lora, model_type, options, parallel, positions, weights
+from dryfit.checks import (
+    cards,
+    data,
+    environment,
+    files,
+    host,
+    lora,
+    model_type,
+    options,
+    parallel,
+    positions,
+    tokens,
+    weights,
+)
 from dryfit.context import Context
 from dryfit.report import Outcome
 
@@ -17,7 +30,9 @@ RULES: tuple[Callable[[Context], Iterable[Outcome]], ...] = (
     lora.check,
     options.check,
     parallel.check,
+    tokens.check,
     positions.check,
+    data.check,
     cards.check,
     memory.check,
     host.check,

@@ -58,13 +58,16 @@ def check(plan: Plan, context: Context, tokens: TokenFile) -> Iterator[Outcome]:
         return _Vote(kind, found, tokenizers.round_trips(texts, found.tokenizer) if found else 0, len(texts))
 
     own = vote(own_kind) if own_kind else None
-    other = vote(next(kind for kind in KINDS if kind is not own_kind)) if own and not own.won else None
+    # World's Chinese pieces have the ids of whole English words in 20B, which often come back unchanged as well.
+    # The reverse does not happen, so only World's own vote settles the matter.
+    settled = own is None or (own.won and own.kind is WORLD)
+    other = None if settled else vote(next(kind for kind in KINDS if kind is not own_kind))
     if bad:
         yield _out_of_range(plan, tokens, bad, rows, model, own, other)
     elif own is None or not texts:
         why = Text("the vocabulary is neither 20B nor World", "词表既不是 20B 也不是 World")
         yield Skipped(MAKER, Text("the documents are too short to tell", "文档太短，无法判断") if own else why)
-    elif other is None:
+    elif other is None or (own.won and other.found and other.matches < own.matches):
         yield Checked(MAKER)
     else:
         yield from _foreign(plan, tokens, model, own, other)
@@ -142,7 +145,7 @@ def _foreign(plan: Plan, tokens: TokenFile, model: Evidence, own: _Vote, other: 
                 f"在代码仓库、rwkv 包和 Hub 中都没有找到 {missing}；请用 --tokenizer 传入",
             ),
         )
-    if own.found:
+    if own.found and not own.won:
         yield Finding(
             cause="tokenizer-mismatch",
             severity="warning",

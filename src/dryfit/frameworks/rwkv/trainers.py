@@ -75,9 +75,7 @@ PEFT = Trainer("RWKV-PEFT", {**V4.defaults, **_PEFT, "my_testing": "x052", "trai
 TRAINERS = {trainer.name: trainer for trainer in (LORA, V4, V5, V7, PEFT)}
 
 # Flags that no other framework has.
-TELLTALES = frozenset(
-    ["proj_dir", "load_model", "ctx_len", "micro_bsz", "epoch_steps", "epoch_save", "lr_init", "lr_final", "my_testing", "magic_prime", "grad_cp"]
-)
+TELLTALES = {"proj_dir", "load_model", "ctx_len", "micro_bsz", "epoch_steps", "lr_init", "my_testing", "magic_prime"}
 
 
 def identify(names: Collection[str], architecture: str | None) -> Trainer | None:

@@ -1,0 +1,83 @@
+import json
+import subprocess
+
+import pytest
+
+from tests.support import envs
+from tests.support.cli import check
+from tests.support.models import write_jsonl
+from tests.support.paddle import POSITIONS, PREDICTOR, write_job
+
+CAUSE = "position-out-of-range"
+
+
+def test_founding_report_2_is_refused_with_its_numbers(tmp_path):
+    write_job(tmp_path, words=(3, 1500, 40))
+    result = check("predict.sh", cwd=tmp_path)
+    assert (result.code, result.causes) == (1, [CAUSE])
+    finding = result.finding(CAUSE)
+    assert finding["facts"] | {"prompt_tokens": 1024, "new_tokens": 2048, "limit": 2048} == finding["facts"]
+    assert finding["evidence"][0]["record"] == 2
+    assert finding["fixes"][0]["summary"] == "set max_length to 1024"
+    assert any("assumed" in skip["reason"] for skip in result.json["skipped"])
+
+
+@pytest.mark.parametrize(("new", "causes"), [(1024, []), (1025, []), (1026, [CAUSE])])
+def test_the_boundary_is_exact(tmp_path, new, causes):
+    write_job(tmp_path, words=(1500,), flags=f"--max_length {new}")
+    assert check("predict.sh", cwd=tmp_path).causes == causes
+
+
+def test_a_rotary_model_only_warns(tmp_path):
+    write_job(tmp_path, config={"model_type": "llama"})
+    result = check("predict.sh", cwd=tmp_path)
+    assert (result.code, result.finding(CAUSE)["severity"]) == (0, "warning")
+
+
+def test_a_prompt_needs_both_fields(tmp_path):
+    write_job(tmp_path, flags="--max_length 100")
+    write_jsonl(tmp_path / "prompts.json", [{"src": "a", "tgt": ""}, {"src": "b"}])
+    finding = check("predict.sh", cwd=tmp_path).finding("dataset-schema")
+    assert "tgt" in finding["message"]
+    assert 2 in [evidence.get("record") for evidence in finding["evidence"]]
+
+
+def test_ids_past_the_embedding(tmp_path):
+    write_job(tmp_path, flags="--max_length 100", config={"vocab_size": 200})
+    assert check("predict.sh", cwd=tmp_path).finding("token-id-out-of-range")["facts"]["limit"] == 200
+
+
+def test_a_later_predictor_derives_its_lengths_and_refuses_a_large_sum(tmp_path):
+    script = PREDICTOR.replace("default=16", "default=None").replace("default=32", "default=None")
+    (tmp_path / "predictor.py").write_text(f"from utils import get_model_max_position_embeddings\n{script}")
+    write_job(tmp_path, words=(3000,))
+    assert check("predict.sh", cwd=tmp_path).causes == []
+    write_job(tmp_path, flags="--src_length 2000 --max_length 100")
+    assert check("predict.sh", cwd=tmp_path).causes == ["prompt-too-long"]
+
+
+@pytest.mark.parametrize(("limit", "causes"), [(2049, []), (2050, [CAUSE])])
+def test_fine_tuning_from_its_json(tmp_path, limit, causes):
+    write_job(tmp_path)
+    for split in ("train", "dev"):
+        write_jsonl(tmp_path / "data" / f"{split}.json", [{"src": "a", "tgt": " the" * n} for n in (5, 6, 3000)])
+    config = {"model_name_or_path": "./model", "dataset_name_or_path": "./data", "max_length": limit}
+    (tmp_path / "sft.json").write_text(json.dumps(config))
+    launch = ["python", "-u", "-m", "paddle.distributed.launch", "--gpus", "0,1", "finetune_generation.py", "sft.json"]
+    result = check("--", *launch, cwd=tmp_path)
+    assert (result.causes, result.json["job"]["world_size"]) == (causes, 2)
+    assert check("sft.json", cwd=tmp_path).causes == causes
+
+
+@pytest.mark.releases
+@pytest.mark.parametrize("beyond", [0, 1])
+def test_the_real_opt_crashes_at_exactly_the_predicted_length(tmp_path, beyond):
+    prompt = 1 + 11  # with its BOS
+    write_job(tmp_path, real=True, words=(2, 11), flags=f"--max_length {POSITIONS + 1 - prompt + beyond}")
+    result = check("predict.sh", "--python", envs.python("paddle"), cwd=tmp_path)
+    assert "the weight files" in result.json["checked"]
+    real = subprocess.run(
+        ["bash", "predict.sh"], cwd=tmp_path, env=envs.activated("paddle"), capture_output=True, text=True
+    )
+    assert (result.causes, real.returncode) == (([CAUSE], 1) if beyond else ([], 0)), real.stderr
+    assert (f"< {POSITIONS + 2}, but got {POSITIONS + 2}" in real.stderr) == bool(beyond)
