@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from dryfit.artifacts.architecture import Architecture, describe, targets
+from dryfit.artifacts.architecture.families import FAMILIES
 from dryfit.artifacts.model import Model
 from dryfit.context import Context
 from dryfit.edits import SetOption
@@ -18,6 +19,7 @@ from dryfit.text import Text
 NAME = Text("LoRA targets", "LoRA 目标模块")
 
 _HEADS = ("lm_head", "embed_out", "output_layer", "output", "score")
+_TOWER = ("out_proj", "fc1", "fc2", "patch_embedding", "position_embedding")
 _TABLE = re.compile(r"embed|wte|wpe")
 
 
@@ -53,6 +55,7 @@ def _described(architecture: Architecture, model: Model) -> Inventory:
     linear = [m.name for m in inner if m.kind == "linear" and m.copies == 1 and "router" not in m.role]
     # transformers 5 calls every head lm_head, and every block of experts mlp.
     renamed = ["lm_head", *(name.replace("block_sparse_moe", "mlp") for name in adaptable if "block_sparse" in name)]
+    renamed += _TOWER if architecture.tower_parameters else ()
     norms = [name for name, module in modules if module.kind == "norm"]
     whole = not architecture.tower_parameters and "auto_map" not in model.config
     return Inventory(adaptable + renamed, norms + _containers(adaptable), _short(linear), whole)
@@ -124,7 +127,8 @@ def _defaults(context: Context, model: Model, architecture: Architecture | None,
         )
         return
     yield Checked(NAME)
-    if installed is not None and kind not in installed:
+    # For stacked experts PEFT rewrites the targets first, and then no longer sees that there were none.
+    if installed is not None and (kind not in installed or (kind == "mixtral" and _stacks_experts(context))):
         yield job.finding(
             Text(
                 f"the job names no LoRA targets, and PEFT has none for {kind}",
@@ -168,7 +172,7 @@ def _given(context: Context, architecture: Architecture | None, job: _Targets) -
             ),
         )
     elif not found:
-        yield from _none_found(architecture, job, spelt)
+        yield _none_found(job, spelt)
     elif not isinstance(wanted, str):
         yield from _some_found(context, architecture, job, wanted)
 
@@ -178,22 +182,19 @@ def _is_saved(context: Context, name: str) -> bool:
     return any(f".{part}." in f".{name}." for part in saved or ())
 
 
-def _none_found(architecture: Architecture | None, job: _Targets, spelt: str) -> Iterator[Outcome]:
-    if architecture and architecture.tower_parameters and not _nearest(job, spelt.split(", "), cutoff=0.8):
-        yield Skipped(NAME, Text("the vision tower's modules are not known", "不了解视觉塔的模块"))
-        return
-    wanted = job.setting.value or ()
-    yield job.finding(
+def _none_found(job: _Targets, spelt: str) -> Finding:
+    return job.finding(
         Text(f"the model has no module named {spelt}", f"模型中没有名为 {spelt} 的模块"),
         Text('PEFT stops with "Target modules ... not found".', "PEFT 会报错“Target modules ... not found”。"),
-        _nearest(job, re.split(r"[,\s]+", wanted if isinstance(wanted, str) else " ".join(wanted)), cutoff=0.8),
+        _meant(re.split(r"[,\s]+", spelt), job.inventory.projections),
         confidence="certain" if job.inventory.whole else "likely",
     )
 
 
-def _nearest(job: _Targets, names: list[str], cutoff: float) -> tuple[str, ...] | None:
-    """What misspelt names meant, if that is clear for all of them."""
-    close = [difflib.get_close_matches(name, job.inventory.projections, 1, cutoff) for name in names]
+def _meant(names: list[str], real: tuple[str, ...]) -> tuple[str, ...] | None:
+    """What misspelt names meant, if that is clear for all of them. Another model's name is no misspelling."""
+    foreign = set(_short([name for family in FAMILIES.values() for name in family.names.values()])) - set(real)
+    close = [[] if name in foreign else difflib.get_close_matches(name, real, 1, cutoff=0.8) for name in names]
     return tuple(dict.fromkeys(match[0] for match in close)) if all(close) else None
 
 
