@@ -152,6 +152,7 @@ class Report:
     echoes: tuple[str, ...] = ()  # errors in a log that only follow from the cause
     substitutions: tuple[str, ...] = ()  # what a rehearsal replaced
     changes: tuple[str, ...] = ()  # what `fix` did
+    diff: str = ""
 
     @classmethod
     def of(cls, outcomes: Iterable[Outcome], **fields: Any) -> Report:

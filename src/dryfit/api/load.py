@@ -38,7 +38,10 @@ class Loaded:
 
 
 def load(job: JobSource, options: Options) -> Loaded:
-    script = read(job, Path(options.cwd or ".").absolute())
+    return load_script(read(job, Path(options.cwd or ".").absolute()), options)
+
+
+def load_script(script: launch.Script, options: Options) -> Loaded:
     jobs: list[LoadedJob] = []
     outcomes: list[Outcome] = list(script.outcomes)
     for command in script.commands:

@@ -128,7 +128,6 @@ def carriage_returns(file: str) -> Finding:
         fixes=(
             Fix(
                 Text("save it with LF line ends before it runs", "运行前另存为 LF 换行"),
-                (ReplaceText(file, (0, 0), ""),),
             ),
         ),
     )

@@ -30,6 +30,7 @@ class Script:
     file: str | None
     commands: tuple[Command, ...]
     outcomes: tuple[Outcome, ...]
+    cwd: Path
     inclusions: tuple[Inclusion, ...] = ()
     self_references: frozenset[Spot] = frozenset()
 
@@ -95,6 +96,7 @@ def _read(file: File, cwd: Path, environ: Mapping[str, str], notes: list[Outcome
         file.name,
         tuple(record.commands),
         tuple(outcomes),
+        cwd,
         tuple(record.inclusions),
         frozenset(record.self_references),
     )

@@ -26,7 +26,7 @@ _STEP = 20  # the work that is charged for any statement or word
 
 class Shell:
     def __init__(self, state: State) -> None:
-        self.state = state
+        self.state: State = state
         self.record = Record(state.cwd)
         self.unknowns = Unknowns()
         self.stdin = ""

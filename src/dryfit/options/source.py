@@ -100,7 +100,7 @@ class Module:
         """What a top-level name stands for. Of several bindings (try, if), the first that can be followed."""
         if hops > MAX_HOPS:
             return None
-        for statement in self._bindings.get(name) or self._bindings.get("*", ()):
+        for statement in self._bindings.get(name) or self._bindings.get("*") or ():
             if found := self._follow(statement, name, hops + 1):
                 return found
         return None

@@ -69,7 +69,8 @@ def scalar(text: str, loader: Loader = "pyyaml") -> object:
 def yaml_entry(text: str, loader: Loader) -> Entry:
     import warnings
 
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     try:
         with warnings.catch_warnings():

@@ -16,7 +16,7 @@ from dryfit.text import Language, localise
 SCHEMA = 1
 Document = dict[str, Any]
 
-_SPARSE = ("lengths", "ranks", "echoes", "substitutions", "changes")  # left out when empty
+_SPARSE = ("lengths", "ranks", "echoes", "substitutions", "changes", "diff")  # left out when empty
 
 
 def document(report: Report, language: Language, *, shared: bool = False, root: Path | None = None) -> Document:

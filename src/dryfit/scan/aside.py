@@ -14,6 +14,7 @@ from dryfit.artifacts.records import DataFile, open_data, tables
 from dryfit.artifacts.records.batch import Broken
 from dryfit.artifacts.records.streams import plain_name
 from dryfit.job.spec import DataSpec
+from dryfit.scan.result import Fault
 from dryfit.scan.shard import Shard, Task, scan_shard
 
 if TYPE_CHECKING:
@@ -34,15 +35,17 @@ def set_aside(
     kept: Path,
     aside: Path,
     id_limit: int | None = None,
-) -> int:
-    """Write both parts in the format of `file`, uncompressed, and return how many records were set aside."""
+) -> dict[int, Fault]:
+    """Write both parts in the format of `file`, uncompressed, and give each record set aside its fault."""
     data = open_data(file, spec.format, spec.csv_nulls)
     found = scan_shard(Task(spec.encoder, tokenizer, id_limit, examples=sys.maxsize), Shard(data, data.size))
-    faulty = {place.record for fault, tally in found.faults.items() if fault.cause in causes for place in tally.first}
+    faulty = {
+        place.record: fault for fault, tally in found.faults.items() if fault.cause in causes for place in tally.first
+    }
     write = {"csv": _write_csv, "parquet": _write_columnar, "arrow": _write_columnar}.get(data.layout, _write_text)
     write(data, kept, lambda number: number not in faulty)
     write(data, aside, faulty.__contains__)
-    return len(faulty)
+    return faulty
 
 
 def _write_text(data: DataFile, target: Path, wanted: Wanted) -> None:
