@@ -21,7 +21,7 @@ _ABSENT = object()
 def after_import(name: str, hook: Callable[[Any], None]) -> None:
     """Call `hook(module)` once the job has imported `name`, or now if it has. A hook that raises steps aside."""
     if name in sys.modules:
-        _call(hook, sys.modules[name])
+        attempt(name, hook, sys.modules[name])
         return
     _waiting.setdefault(name, []).append(hook)
     if _FINDER not in sys.meta_path:
@@ -53,11 +53,13 @@ def step_aside(guard: str, error: BaseException) -> None:
         print(f"dryfit: the guard on {guard} stepped aside ({reason})", file=sys.stderr)
 
 
-def _call(hook: Callable[[Any], None], module: ModuleType) -> None:
+def attempt(guard: str, action: Callable[..., Any], *args: Any) -> Any:
+    """What `action` returns, or None if it had to step aside."""
     try:
-        hook(module)
+        return action(*args)
     except Exception as error:
-        step_aside(module.__name__, error)
+        step_aside(guard, error)
+        return None
 
 
 class _Finder:
@@ -92,7 +94,7 @@ class _Loader:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
         for hook in _waiting.pop(name, ()):
-            _call(hook, sys.modules.get(name, module))  # lazy packages replace themselves
+            attempt(name, hook, sys.modules.get(name, module))  # lazy packages replace themselves
 
 
 _FINDER = _Finder()

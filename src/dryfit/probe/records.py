@@ -11,11 +11,11 @@ FOLDER_VARIABLE = "DRYFIT_RUN"
 # The files in a node's folder, beside one ring for each rank.
 RECORDS = "records.jsonl"
 PULSE = "pulse"  # touched while any process makes progress
-STACK_REQUEST = "stacks-wanted"  # touched by the supervisor
+STACK_REQUEST = "stacks-wanted"  # the supervisor appends a name for each request
 
 MAX_BYTES = 16 << 20
 ROUTINE_BYTES = 12 << 20  # the rest is kept for what went wrong
-_ROUTINE = ("start", "guard", "used", "site", "group", "joined", "stacks")
+_ROUTINE = ("start", "watching", "finished", "used", "site", "stack")
 
 joined_rank: int | None = None  # set once torch.distributed knows better than the environment
 

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import atexit
 import os
-import sys
 from importlib import import_module
 
-from . import children, hooks, records
+from . import children, crashes, hooks, records
 
 PLUGINS_VARIABLE = "DRYFIT_PLUGINS"
 
 # A module of the job's, and the module here whose `install(module)` guards it.
-_GUARDS: tuple[tuple[str, str], ...] = ()
+_GUARDS = {
+    "torch": ".pytorch",
+    "transformers.modeling_utils": ".pytorch.batches",
+    "peft.peft_model": ".pytorch.batches",
+    "paddle": ".paddle_guards",
+}
 
 
 def start() -> None:
-    records.write("start", python=".".join(map(str, sys.version_info[:3])))
+    records.write("start")
+    atexit.register(crashes.record_exit)
     children.install()
     install_guards()
     for plugin in os.environ.get(PLUGINS_VARIABLE, "").split():
@@ -24,5 +29,5 @@ def start() -> None:
 
 
 def install_guards() -> None:
-    for target, guard in _GUARDS:
+    for target, guard in _GUARDS.items():
         hooks.after_import(target, lambda module, name=guard: import_module(name, __package__).install(module))  # type: ignore[misc]

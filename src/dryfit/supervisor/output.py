@@ -5,38 +5,61 @@ from __future__ import annotations
 import errno
 import fcntl
 import os
+import re
 import termios
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 
+from dryfit import redact
+
+KEPT_BYTES = 2 << 20
 HEAD_BYTES = 256 << 10  # the command, the versions and the first warnings
-TAIL_BYTES = 4 << 20
+_GAP = b"[dryfit left out the middle of this log]\n"
 
 
 class Log:
-    def __init__(self) -> None:
-        self._kept = bytearray()
-        self._cut = False
+    """The head and the tail of the output, with secrets masked."""
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        settings = {f"{name}={value}": value for name, value in env.items() if 8 <= len(value) <= 4096}
+        self._secrets = [value for setting, value in settings.items() if redact.secrets(setting) != setting]
+        self._masked = bytearray()
+        self._unmasked = bytearray()
         self._lock = threading.Lock()
         self.size = 0
 
     def add(self, data: bytes) -> None:
         with self._lock:
             self.size += len(data)
-            self._kept += data
-            if len(self._kept) > HEAD_BYTES + 2 * TAIL_BYTES:
-                del self._kept[HEAD_BYTES:-TAIL_BYTES]
-                self._cut = True
+            self._unmasked += data
+            if len(self._unmasked) > 2 * KEPT_BYTES:
+                self._unmasked = _shorten(self._unmasked)
 
-    def text(self) -> str:
+    def text(self, final: bool = False) -> str:
+        """Until `final`, whole lines only: half of a secret would not be recognised as one."""
         with self._lock:
-            kept = bytes(self._kept)
-            if self._cut:
-                # Whole lines only: half of a secret would no longer be recognised as one.
-                head, tail = kept[:HEAD_BYTES].rpartition(b"\n")[0], kept[HEAD_BYTES:].partition(b"\n")[2]
-                kept = head + b"\n[dryfit left out the middle of this log]\n" + tail
-        return kept.decode(errors="replace")
+            end = len(self._unmasked) if final else max(map(self._unmasked.rfind, (b"\n", b"\r"))) + 1
+            new, self._unmasked = self._unmasked[:end], self._unmasked[end:]
+        lines = _shorten(new).decode(errors="replace").splitlines(keepends=True)
+        for start in range(0, len(lines), 500):  # in pieces, so that the relays get their turn
+            self._masked += self._mask("".join(lines[start : start + 500])).encode()
+        self._masked = _shorten(self._masked)
+        return self._masked.decode(errors="replace")
+
+    def _mask(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, redact.MASK)
+        return redact.secrets(text)
+
+
+def _shorten(log: bytearray) -> bytearray:
+    if len(log) <= KEPT_BYTES:
+        return log
+    head, tail = log[:HEAD_BYTES], log[HEAD_BYTES - KEPT_BYTES :]
+    cut = re.search(rb"[\r\n]|\Z", tail)
+    return head[: head.rfind(b"\n") + 1] + _GAP + tail[cut.end() if cut else 0 :]
 
 
 class Relay:

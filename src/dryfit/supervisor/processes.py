@@ -15,6 +15,9 @@ from pathlib import Path
 
 import psutil
 
+from dryfit.errors import UsageError
+from dryfit.text import Text
+
 GRACE_SECONDS = 30  # between SIGTERM and SIGKILL: as long as torchrun gives its ranks
 SHELLS = ("bash", "sh", "dash", "zsh", "ksh")
 
@@ -40,16 +43,28 @@ class Processes:
         self._seen: set[psutil.Process] = set()
         self.ended_by: signal.Signals | None = None
         _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # a process that daemonises stays ours
-        self.main = subprocess.Popen(
-            argv,
-            env=env,
-            cwd=cwd,
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
-            close_fds=False,  # descriptors that the user handed us, such as <(...), are the job's
-            preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
-        )
+        try:
+            self.main = subprocess.Popen(
+                argv,
+                env=env,
+                cwd=cwd,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                close_fds=False,  # descriptors that the user handed us, such as <(...), are the job's
+                preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
+            )
+        except OSError as error:
+            _prctl(_PR_SET_CHILD_SUBREAPER, 0)
+            raise UsageError(
+                Text(f"cannot start {argv[0]}: {error.strerror}", f"无法启动 {argv[0]}：{error.strerror}")
+            ) from error
+
+    def wait(self, seconds: float) -> bool:
+        """Whether the first process has ended."""
+        with suppress(subprocess.TimeoutExpired):
+            self.main.wait(seconds)
+        return self.main.returncode is not None
 
     def alive(self) -> list[psutil.Process]:
         self._seen |= set(psutil.Process().children(recursive=True)) - self._others
@@ -74,7 +89,7 @@ class Processes:
     def ranks(self) -> set[int]:
         """The ranks that launchers gave to Python processes, whether or not those have checked in."""
         found = set()
-        for process in self._seen:
+        for process in self.alive():
             with suppress(psutil.Error, KeyError, ValueError):
                 if "python" in Path(process.exe()).name:
                     found.add(int(process.environ()["RANK"]))
@@ -98,14 +113,14 @@ class Processes:
         _prctl(_PR_SET_CHILD_SUBREAPER, 0)
 
     @contextmanager
-    def receiving_signals(self, on_resize: Callable[[], None]) -> Iterator[None]:
+    def receiving_signals(self, on_resize: Sequence[Callable[[], None]]) -> Iterator[None]:
         if threading.current_thread() is not threading.main_thread():
             yield
             return
         # What is ignored, as SIGHUP is under nohup, stays ignored.
         heeded = [number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN]
         previous = {number: signal.signal(number, lambda received, _: self._forward(received)) for number in heeded}
-        previous[signal.SIGWINCH] = signal.signal(signal.SIGWINCH, lambda *_: on_resize())
+        previous[signal.SIGWINCH] = signal.signal(signal.SIGWINCH, lambda *_: [resize() for resize in on_resize])
         try:
             yield
         finally:

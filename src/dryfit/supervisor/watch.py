@@ -2,25 +2,38 @@
 
 from __future__ import annotations
 
-import json
+import math
 import os
+import re
+import shlex
 import subprocess
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
+from dryfit import redact
+from dryfit.logs.runs.endings import Ending
+from dryfit.logs.runs.folder import Record, open_run
+from dryfit.logs.runs.verdict import report_of
 from dryfit.report import Report
 from dryfit.supervisor.injection import probed_command, probed_environment
+from dryfit.supervisor.journal import Journal
+from dryfit.supervisor.monitor import Monitor
 from dryfit.supervisor.output import Log, relays
-from dryfit.supervisor.processes import Processes
+from dryfit.supervisor.processes import SHELLS, Processes
+
+HANG_TIMEOUT = 300  # half of NCCL's own, so that the report comes while the ranks still live
+_LOOK_SECONDS = 0.5
+_BACKGROUND_START_SECONDS = 120
 
 
 @dataclass(frozen=True)
 class Run:
     code: int  # as a shell reports it: 128 + N for signal N
     log: str
-    records: tuple[Mapping[str, Any], ...]  # of this node, oldest first
+    records: tuple[Record, ...]  # of this node, oldest first
     report: Report
     timed_out: bool
 
@@ -34,33 +47,59 @@ def supervise(
     wrapper: Sequence[str] = (),
     plugins: Sequence[str] = (),
     echo: bool = False,
-    hang_timeout: float = 300,
+    hang_timeout: float = HANG_TIMEOUT,
     timeout: float | None = None,
+    on_stall: Callable[[Report], None] = lambda _: None,
 ) -> Run:
-    node = folder.resolve() / f"node-{os.getpid()}"
-    node.mkdir(parents=True, exist_ok=True)
-    log = Log()
+    """Run `argv` under the probe, with its records in `folder`, and leave no process of it behind.
+
+    `wrapper`, such as a sandbox, goes before `argv`. `plugins` are the probe's subpackages to install as well.
+    With `echo` the job has this process's standard streams. Only `timeout` ends it early; a stall never does.
+    """
+    journal, log, kills = Journal(folder), Log(env), _oom_kills()
+    journal.write("launch", command=redact.secrets(shlex.join(argv)))
     streams = relays(log, echo)
-    job = Processes(
-        [*wrapper, *probed_command(argv)],
-        probed_environment(env, node, plugins),
-        cwd,
-        None if echo else subprocess.DEVNULL,
-        streams[0].job_end,
-        streams[-1].job_end,
-    )
-    for stream in streams:
-        stream.start()
-    timed_out = False
-    try:
-        job.main.wait(timeout)
-    except subprocess.TimeoutExpired:
-        timed_out = True
-    finally:
-        job.end()
-    for stream in streams:
-        stream.finish()
-    code = job.main.returncode
-    file = node / "records.jsonl"
-    records = tuple(json.loads(line) for line in (file.read_text() if file.exists() else "").splitlines() if line)
-    return Run(code if code >= 0 else 128 - code, log.text(), records, Report(), timed_out)
+    command, probed = [*wrapper, *probed_command(argv)], probed_environment(env, journal.node.path, plugins)
+    job = Processes(command, probed, cwd, None if echo else subprocess.DEVNULL, streams[0].job_end, streams[-1].job_end)
+    monitor = Monitor(journal, job, log, hang_timeout, on_stall)
+    deadline = time.monotonic() + (timeout or math.inf)
+    with job.receiving_signals(on_resize=[stream.resize for stream in streams]):
+        try:
+            for stream in streams:
+                stream.start()
+            while not job.wait(_LOOK_SECONDS) and time.monotonic() < deadline:
+                monitor.look()
+            timed_out = job.main.returncode is None
+            if job.main.returncode == 0 and Path(argv[0]).name in SHELLS:
+                _follow_background(job, journal, monitor, deadline)
+            monitor.finish()
+        finally:
+            job.end()
+        for stream in streams:
+            stream.finish()
+    code = job.main.returncode if job.main.returncode >= 0 else 128 - job.main.returncode
+    ending = Ending(code, job.ended_by, _oom_kills() - kills)
+    journal.write("exit", **asdict(ending))
+    journal.publish_rings()
+    text = log.text(final=True)
+    report = report_of(open_run(journal.folder, journal.node), ending, "" if journal.save_log(text) else text)
+    return Run(code, text, tuple(journal.node.records), report, timed_out)
+
+
+def _follow_background(job: Processes, journal: Journal, monitor: Monitor, deadline: float) -> None:
+    """`nohup python train.py &` ends the script at once, and is the job. A leftover that trains nothing is not."""
+    starting_until, cpu = time.monotonic() + _BACKGROUND_START_SECONDS, -1.0
+    while (left := job.alive()) and not job.ended_by and time.monotonic() < deadline:
+        training = {record["pid"] for record in journal.node.of("watching")} & {process.pid for process in left}
+        before, cpu = cpu, job.cpu_seconds()
+        if not training and (cpu == before or time.monotonic() > starting_until):
+            return
+        time.sleep(2 * _LOOK_SECONDS)
+        monitor.look()
+
+
+def _oom_kills() -> int:
+    with suppress(OSError):
+        if match := re.search(r"oom_kill (\d+)", Path("/proc/vmstat").read_text()):
+            return int(match[1])
+    return 0

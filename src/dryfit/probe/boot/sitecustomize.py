@@ -18,7 +18,7 @@ def _start_probe(package: str) -> None:
 def _boot() -> None:
     here = os.path.dirname(__file__)
     sys.path[:] = [entry for entry in sys.path if entry != here]
-    if sys.version_info >= (3, 8) and "DRYFIT_RUN" in os.environ:  # noqa: UP036
+    if sys.version_info >= (3, 8) and "DRYFIT_RUN" in os.environ:
         try:
             _start_probe(os.path.dirname(here))
         except Exception as error:

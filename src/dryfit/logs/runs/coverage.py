@@ -1,0 +1,76 @@
+"""What the guards saw and what they didn't."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from dryfit.logs.runs.folder import Node, records_of
+from dryfit.logs.runs.worlds import World, name_ranks
+from dryfit.report import Checked, Skipped
+from dryfit.text import Text, zh
+
+_GUARDS = {
+    "embedding": Text("ids against their tables, at run time", "运行时的 id 与嵌入表"),
+    "labels": Text("labels in the loss, at run time", "运行时损失函数中的标签"),
+    "batch": Text("batches as they enter the model", "进入模型的批次"),
+    "gather": Text("gather indices, at run time", "运行时的 gather 下标"),
+    "sampling": Text("sampling probabilities", "采样概率"),
+    "collectives": Text("collectives across ranks", "各 rank 的集合通信"),
+    "monitor": Text("the watch for stalls", "停滞监视"),
+    "torch.compile": Text("indices that enter compiled graphs", "进入编译图的下标"),
+}
+_ALL = Text("guards", "运行时防护")
+
+
+def unguarded_ranks(nodes: Sequence[Node], worlds: Sequence[World]) -> list[int]:
+    """Ranks that a launcher started or a process group counts, and that never checked in."""
+    expected = {record["rank"] for record in records_of(nodes, "rank-seen")}
+    expected.update(*(range(world.size) for world in worlds))
+    checked_in = {record["rank"] for kind in ("start", "joined") for record in records_of(nodes, kind)}
+    return sorted(expected - checked_in)
+
+
+def coverage(nodes: Sequence[Node], unguarded: Sequence[int]) -> Iterator[Checked | Skipped]:
+    if not all(node.of("launch") for node in nodes):
+        yield Skipped(
+            _ALL,
+            Text(
+                "the run's records could not be written; free some disk space or pass another --run-dir",
+                "无法写入运行记录；请释放磁盘空间或换一个 --run-dir",
+            ),
+        )
+        return
+    for record in records_of(nodes, "used"):
+        yield Checked(_GUARDS.get(record["guard"], record["guard"]))
+    for record in records_of(nodes, "stepped-aside"):
+        reason = record["reason"]
+        yield Skipped(
+            _GUARDS.get(record["guard"], record["guard"]),
+            Text(f"the guard failed and stepped aside ({reason})", f"该防护出错并已退出（{reason}）"),
+        )
+    for record in records_of(nodes, "backed-off"):
+        most = record["checks_a_second"]
+        reason = Text(f"only {most} calls a second are checked on a GPU", f"在 GPU 上每秒只检查 {most} 次调用")
+        yield Skipped(_GUARDS[record["guard"]], reason)
+    if unguarded:
+        ranks = name_ranks(unguarded)
+        yield Skipped(
+            Text(f"guards on {ranks}", f"{zh(ranks)} 上的防护"),
+            Text(
+                "unguarded: no check-in. Start Python without -I, -E or -S, and give every node the same --run-dir",
+                "未受防护：没有签到。请不要用 -I、-E 或 -S 启动 Python，并为所有节点指定同一个 --run-dir",
+            ),
+        )
+    elif not records_of(nodes, "used"):
+        yield Skipped(_ALL, _idle_reason(nodes))
+
+
+def _idle_reason(nodes: Sequence[Node]) -> Text:
+    if records_of(nodes, "watching"):
+        return Text("the job ran no guarded operator", "任务没有运行任何受防护的算子")
+    return Text(
+        "unguarded: no process checked in with PyTorch or Paddle. "
+        "The probe can't reach Python started with -I, -E or -S, in a container or over ssh",
+        "未受防护：没有加载 PyTorch 或 Paddle 的进程签到。"
+        "探针无法进入用 -I、-E 或 -S 启动、在容器中或通过 ssh 启动的 Python",
+    )

@@ -1,0 +1,47 @@
+"""How a run ended, and what the supervisor knows about it that the log doesn't."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dryfit.causes import CATALOGUE
+from dryfit.logs.runs.folder import Node, records_of
+from dryfit.report import Confidence, Finding
+from dryfit.text import Text
+
+_SIGKILL_CODE = 137
+
+
+@dataclass(frozen=True)
+class Ending:
+    code: int | None = None  # None while it runs, or if the supervisor was killed
+    signal: int | None = None  # sent to the supervisor, which passed it on
+    oom_kills: int = 0  # by the kernel, on the whole machine, while the job ran
+
+    @classmethod
+    def of(cls, nodes: Sequence[Node]) -> Ending:
+        """The first node to fail speaks for the run."""
+        exits = records_of(nodes, "exit")
+        failure = next((record for record in exits if record["code"]), None)
+        if failure:
+            return cls(failure["code"], failure["signal"], failure["oom_kills"])
+        return cls(0 if len(exits) == len(nodes) else None)
+
+    def finding(self) -> Finding | None:
+        """For a failure whose log names no cause."""
+        confidence: Confidence
+        if self.signal:
+            name = signal.Signals(self.signal).name
+            cause, confidence = "terminated-externally", "certain"
+            message = Text(f"the job was sent {name}", f"任务收到了 {name}")
+        elif self.oom_kills:
+            cause, confidence = "host-out-of-memory", "likely"
+            message = Text("the kernel killed a process for lack of memory", "内核因内存不足杀死了一个进程")
+        elif self.code == _SIGKILL_CODE:
+            cause, confidence = "terminated-externally", "likely"
+            message = Text("something outside the job killed it with SIGKILL", "任务被外部的 SIGKILL 杀死")
+        else:
+            return None
+        return Finding(cause=cause, confidence=confidence, message=message, fixes=CATALOGUE[cause].fixes)

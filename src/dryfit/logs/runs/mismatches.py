@@ -1,0 +1,149 @@
+"""Compares the ranks' collectives by group and sequence number."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from dryfit.causes import CATALOGUE
+from dryfit.logs.runs.folder import Record, places
+from dryfit.logs.runs.worlds import Group, Member, World, describe, name_ranks
+from dryfit.probe.ring import SLOTS, UNEVEN, Entry
+from dryfit.report import Evidence, Finding
+from dryfit.text import Text, size, zh
+
+_SHOWN_RANKS = 16
+_GATHERS_LOGITS = re.compile(r"trl/.*(cpo|orpo)_trainer\.py$")
+
+
+class Comparison:
+    """Reads each ring from where it stopped, so that a long run's early mismatch is seen before it is overwritten."""
+
+    def __init__(self) -> None:
+        self._read: dict[Path, int] = {}
+        self._first: dict[tuple[Group, int], Entry] = {}
+
+    @property
+    def calls(self) -> int:
+        return sum(self._read.values())
+
+    def advance(self, members: Sequence[Member]) -> list[Record]:
+        """Each rank's part in the first new collective on which they disagree, if there is one."""
+        disputed: list[tuple[int, Group, int]] = []
+        for member in members:
+            for entry in member.entries(self._read.get(member.ring, 0)):
+                if entry.group not in member.groups:
+                    break  # its record is still on the way
+                self._read[member.ring] = entry.index_in_ring
+                key = member.groups[entry.group], entry.sequence
+                if entry.sequence and not _agree(self._first.setdefault(key, entry), entry):
+                    disputed.append((entry.index_in_ring, *key))
+        if len(self._first) > 4 * SLOTS:
+            self._first = dict(list(self._first.items())[-2 * SLOTS :])
+        return _calls(members, *min(disputed)[1:]) if disputed else []
+
+
+def _calls(members: Iterable[Member], group: Group, sequence: int) -> list[Record]:
+    return [
+        member.call(entry)
+        for member in sorted(members, key=lambda member: member.rank)
+        for entry in member.entries()
+        if entry.sequence == sequence and member.groups.get(entry.group) == group
+    ]
+
+
+def _agree(one: Entry, other: Entry) -> bool:
+    if (one.operation, one.peer, one.dtype) != (other.operation, other.peer, other.dtype):
+        return False
+    if (one.shape, one.other_shapes) == (other.shape, other.other_shapes) or UNEVEN in (one.shape, other.shape):
+        return True
+    first, second = _dimensions(one.shape), _dimensions(other.shape)
+    # Receiving into a flat buffer is deliberate, and (8,) lies in memory as (1, 8) does.
+    flat = one.operation in ("broadcast", "scatter") and min(len(first), len(second)) == 1
+    same = first == second or (flat and math.prod(first) == math.prod(second))
+    return same and one.other_shapes == other.other_shapes
+
+
+def _dimensions(shape: str) -> list[int]:
+    return [int(length) for length in re.findall(r"\d+", re.sub(r"^(1,|1$)+", "", shape))]
+
+
+def first_mismatch(worlds: Sequence[World], seen_live: Sequence[Record]) -> list[Record]:
+    """What follows a mismatch proves nothing, so only the first counts. The rings may have lost it by now."""
+    found = (calls for world in worlds if (calls := Comparison().advance(list(world.members.values()))))
+    candidates = [next(found, []), *(record["calls"] for record in seen_live)]
+    return min((calls for calls in candidates if len(calls) > 1), key=lambda c: c[0]["sequence"], default=[])
+
+
+def mismatch_findings(calls: Sequence[Record]) -> Iterator[Finding]:
+    sides: dict[str, list[int]] = {}
+    for call in calls:
+        sides.setdefault(describe(call), []).append(call["rank"])
+    (one, its_ranks), (other, their_ranks) = [(what, name_ranks(ranks)) for what, ranks in sides.items()][:2]
+    sizes = [_bytes(call) for call in calls]
+    # One rank of each side first, so that the odd one among 96 is shown.
+    leaders = [ranks[0] for ranks in sides.values()]
+    shown = sorted(calls, key=lambda call: call["rank"] not in leaders)[:_SHOWN_RANKS]
+    evidence = tuple(e for call in shown for e in places(call, describe(call), rank=call["rank"], step=call["step"]))
+    yield Finding(
+        cause="collective-mismatch",
+        message=Text(
+            f"{its_ranks} called {one} where {their_ranks} called {other}",
+            f"{zh(its_ranks)} 调用了 {one}，而 {zh(their_ranks)} 调用了 {other}",
+        ),
+        explanation=_explanation(calls, sizes),
+        facts={
+            "operation": calls[0]["operation"],
+            "operations": {call["rank"]: call["operation"] for call in calls},
+            "shapes": {call["rank"]: call["shape"] for call in calls},
+            "dtypes": {call["rank"]: call["dtype"] for call in calls},
+            "sequence": calls[0]["sequence"],
+            "bytes": max(sizes),
+            "group_size": len(calls[0]["group"]),
+        },
+        evidence=evidence,
+        fixes=CATALOGUE["collective-mismatch"].fixes,
+    )
+    if all(_gathers_logits(call) for call in calls):
+        yield _full_logits(max(sizes), len(calls[0]["group"]), evidence[0])
+
+
+def _explanation(calls: Sequence[Record], sizes: Sequence[int]) -> Text:
+    number, group = calls[0]["sequence"], name_ranks(calls[0]["group"])
+    if len({call["operation"] for call in calls}) > 1:
+        en, chinese = "One side skipped a collective or made an extra one.", "有一方跳过或多做了一次集合通信。"
+    elif len(set(sizes)) == 1:
+        en = "The byte counts agree, so nothing need crash: the ranks read each other's data as something else."
+        chinese = "字节数相同，所以未必崩溃：各 rank 会把对方的数据理解错。"
+    else:
+        en = f"The tensors range from {size(min(sizes))} to {size(max(sizes))}. Gloo aborts; NCCL tends to hang."
+        chinese = f"张量大小从 {size(min(sizes))} 到 {size(max(sizes))} 不等。Gloo 会中止；NCCL 往往会挂起。"
+    return Text(
+        f"This is collective {number} of the group of {group}. {en}",
+        f"这是 {zh(group)} 所在通信组的第 {number} 次集合通信。{chinese}",
+    )
+
+
+def _bytes(call: Record) -> int:
+    bits = re.search(r"\d+", call["dtype"])
+    return math.prod(call["shape"]) * (int(bits[0]) if bits else 8) // 8 if call["shape"] is not None else 0
+
+
+def _gathers_logits(call: Record) -> bool:
+    whole = call["operation"] == "all_gather" and len(call["shape"] or ()) == 3
+    return whole and bool(call["caller"] and _GATHERS_LOGITS.search(call["caller"][0]))
+
+
+def _full_logits(each: int, ranks: int, evidence: Evidence) -> Finding:
+    return Finding(
+        cause="full-logits-gather",
+        message=Text(
+            f"TRL gathers the whole logits to log their mean: {ranks} x {size(each)} on every rank",
+            f"TRL 只为记录均值就收集了完整的 logits：每个 rank 上 {ranks} x {size(each)}",
+        ),
+        facts={"bytes": each * ranks},
+        evidence=(evidence,),
+        fixes=CATALOGUE["full-logits-gather"].fixes,
+    )

@@ -1,0 +1,151 @@
+"""Who is behind and what the others wait in."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from dryfit.causes import CATALOGUE
+from dryfit.logs.runs.folder import Record, places
+from dryfit.logs.runs.worlds import Group, Member, World, describe, name_ranks
+from dryfit.probe.ring import Entry
+from dryfit.report import Evidence, Finding, Fix, RankState, Severity
+from dryfit.text import Text, join, zh
+
+_SHOWN_RANKS = 16
+_SHOWN_FRAMES = 8
+_IN_COLLECTIVE = re.compile(r"/torch/distributed/(distributed_c10d|rendezvous|c10d_logger)\.py$")
+_CATCH_UP = (
+    Fix(
+        Text(
+            "make the rank that is behind reach the same collective: every rank needs as many batches as the others",
+            "让落后的 rank 也执行同一次集合通信：每个 rank 的批次数必须相同",
+        )
+    ),
+    Fix(
+        Text(
+            "if it is only slow, do that work before the job or raise the timeouts (`ddp_timeout`, `--hang-timeout`)",
+            "如果只是慢，请把这部分工作提前到任务之前，或调大超时（`ddp_timeout`、`--hang-timeout`）",
+        )
+    ),
+)
+
+
+def standstill(world: World) -> Record:
+    """`waiting`: the call of each rank that is in a collective which others haven't reached. `behind`: those others."""
+    rings = {rank: member.entries() for rank, member in world.members.items() if member.ring.exists()}
+    groups = {group for member in world.members.values() for group in member.groups.values()}
+    reached: dict[Group, dict[int, int]] = {group: {} for group in groups}
+    for rank, entries in rings.items():
+        _note_reached(world.members[rank], entries, reached)
+    slowest = {group: min(sequences.values(), default=0) for group, sequences in reached.items()}
+    waiting, late = {}, set()
+    for rank, entries in rings.items():
+        member = world.members[rank]
+        for entry in entries:
+            group = member.groups.get(entry.group)
+            if group and entry.sequence > slowest[group]:
+                waiting[rank] = member.call(entry)
+                late |= {other for other, sequence in reached[group].items() if sequence < entry.sequence}
+                break
+    # A rank that is late only because it waits elsewhere is not the one to look at, unless they all are.
+    behind = sorted(late - set(waiting) or late)
+    last = [world.members[rank].call(rings[rank][-1]) for rank in behind if rings[rank] and rank not in waiting]
+    return {"waiting": list(waiting.values()), "behind": behind, "last": last}
+
+
+def _note_reached(member: Member, entries: Sequence[Entry], reached: dict[Group, dict[int, int]]) -> None:
+    """The last sequence number of `member` in each of its groups, where that is known."""
+    used = set(member.groups.values())
+    for group, sequences in reached.items():
+        if member.rank in group.ranks and group not in used:
+            sequences[member.rank] = 0
+    for entry in entries:
+        if entry.sequence and entry.group in member.groups:
+            reached[member.groups[entry.group]][member.rank] = entry.sequence
+
+
+def stall_finding(stall: Record, stacks: Sequence[Record], severity: Severity) -> Finding:
+    """`stall` holds a standstill, and `seconds` and `ended` where the supervisor saw it. One stack for each rank."""
+    waiting = {call["rank"]: call for call in stall["waiting"]}
+    by_rank = {stack["rank"]: stack for stack in stacks}
+    behind = stall["behind"]
+    blocked = sorted(waiting) or [s["rank"] for s in stacks if s["rank"] is not None and _in_collective(s)]
+    if blocked and not behind:
+        behind = [rank for rank in by_rank if rank not in blocked and rank is not None]
+    cause = "collective-timeout" if blocked else "job-stalled"
+    ranks = list(dict.fromkeys([*behind, *blocked, *by_rank]))[:_SHOWN_RANKS]
+    facts = {"behind": behind, "waiting": blocked, **{k: stall[k] for k in ("seconds", "ended") if k in stall}}
+    if waiting:
+        facts["operation"] = waiting[blocked[0]]["operation"]
+    return Finding(
+        cause=cause,
+        severity=severity,
+        confidence="certain" if waiting else "likely",
+        message=_message(stall, behind, blocked),
+        explanation=join([_outcome(stall), *(_stack_text(by_rank[rank]) for rank in ranks if rank in by_rank)], "\n"),
+        facts=facts,
+        evidence=tuple(e for rank in ranks for e in _evidence(rank, rank in behind, stall, by_rank.get(rank))),
+        fixes=_CATCH_UP if behind else CATALOGUE[cause].fixes,
+    )
+
+
+def stall_states(finding: Finding) -> Iterator[RankState]:
+    for state in ("waiting", "behind"):
+        ranks = finding.facts[state]
+        assert isinstance(ranks, list)
+        yield from (RankState(rank, state) for rank in ranks)
+
+
+def _in_collective(stack: Record) -> bool:
+    return any(_IN_COLLECTIVE.search(file) for file, _, _ in stack["frames"][:4])
+
+
+def _message(stall: Record, behind: Sequence[int], blocked: Sequence[int]) -> Text:
+    seconds = stall.get("seconds")
+    long = Text(f" for {seconds:.0f} s", f" {seconds:.0f} 秒") if seconds else Text("", "")
+    if not blocked:
+        return Text(f"the job made no progress and wrote no output{long}", f"任务没有进展也没有输出，已持续{long.zh}")
+    operation = stall["waiting"][0]["operation"] if stall["waiting"] else "torch.distributed"
+    others = name_ranks(blocked)
+    en, chinese = f"{others} waited in {operation}{long}", f"{others.zh} 在 {operation} 中等待了{long.zh}"
+    if not behind:
+        return Text(en, chinese)
+    late = name_ranks(behind)
+    return Text(f"{late} fell behind: {en}", f"{late.zh} 落后了：{chinese}")
+
+
+def _outcome(stall: Record) -> str:
+    if stall.get("ended"):
+        return Text("The job went on afterwards.", "任务随后继续运行了。")
+    if stall.get("running"):
+        return Text(
+            "dryfit leaves the job running: a long compile or checkpoint looks the same.",
+            "dryfit 不会终止任务：长时间的编译或保存检查点看起来也是这样。",
+        )
+    return ""
+
+
+def _evidence(rank: int | None, behind: bool, stall: Record, stack: Record | None) -> list[Evidence]:
+    if call := next((call for call in stall["waiting"] if call["rank"] == rank), None):
+        waits = Text(f"waits in {describe(call)}", f"在 {describe(call)} 中等待")
+        return places(call, waits, rank=rank, step=call["step"])
+    if stack:
+        state = Text("is behind, here", "落后，停在这里") if behind else Text("is here", "停在这里")
+        return places(stack, state, rank=rank, step=stack.get("step"))
+    if call := next((call for call in stall["last"] if call["rank"] == rank), None):
+        last = Text(f"is behind; its last collective was {describe(call)}", f"落后；上一次集合通信是 {describe(call)}")
+        return places(call, last, rank=rank, step=call["step"])
+    return [Evidence(Text("is behind, and has made no collective", "落后，且尚未进行任何集合通信"), rank=rank)]
+
+
+def _stack_text(stack: Record) -> Text:
+    frames = [f"  {'/'.join(Path(file).parts[-2:])}:{line} in {name}" for file, line, name in stack["frames"]]
+    owner = (
+        Text(f"process {stack['pid']}", f"进程 {stack['pid']}") if stack["rank"] is None else f"rank {stack['rank']}"
+    )
+    return join(
+        [Text(f"Stack of {owner}, innermost first:", f"{zh(owner)} 的调用栈（最内层在前）："), *frames[:_SHOWN_FRAMES]],
+        "\n",
+    )

@@ -1,0 +1,169 @@
+"""Joins what the guards recorded with the diagnosis of the log, root cause first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from dryfit import logs
+from dryfit.errors import Unreadable
+from dryfit.logs.runs.coverage import coverage, unguarded_ranks
+from dryfit.logs.runs.endings import Ending
+from dryfit.logs.runs.folder import LOG, Node, Record, open_run, processes, records_of
+from dryfit.logs.runs.mismatches import first_mismatch, mismatch_findings
+from dryfit.logs.runs.stalls import stall_finding, stall_states, standstill
+from dryfit.logs.runs.values import allocation_finding, violation_findings
+from dryfit.logs.runs.worlds import World, worlds_of
+from dryfit.report import Checked, Finding, JobSummary, RankState, Report
+from dryfit.text import Text
+
+MAX_STALLS = 5
+
+# What a log says when the cause lies elsewhere.
+_SYMPTOMS = {"unknown", "terminated-externally", "collective-timeout", "collective-mismatch", "network-unreachable"}
+
+
+def read_run(folder: Path) -> Report:
+    """The latest run in `folder`, with all of its nodes."""
+    nodes = open_run(folder)
+    try:
+        return report_of(nodes, Ending.of(nodes))
+    except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
+        message = Text(f"the run records in {folder} are damaged", f"{folder} 中的运行记录已损坏")
+        raise Unreadable(message) from error
+
+
+def report_of(nodes: Sequence[Node], ending: Ending, unsaved_log: str = "") -> Report:
+    worlds = worlds_of(nodes)
+    files = [node.path / LOG for node in nodes if (node.path / LOG).is_file() and (node.path / LOG).stat().st_size]
+    source = unsaved_log or files
+    diagnosis = logs.diagnose(source or "\n", failed=bool(ending.code)) if source or ending.code else Report()
+    succeeded = ending.code == 0 and not records_of(nodes, "crash")
+    from_log = list(diagnosis.findings)
+    if succeeded and _all_finished(nodes):  # tracebacks in its log are errors that it handled
+        from_log = [finding for finding in from_log if finding.severity != "error"]
+    explained = any(finding.cause not in _SYMPTOMS for finding in from_log if finding.severity == "error")
+
+    guarded = violation_findings(records_of(nodes, "violation"), caught=succeeded)
+    if allocations := records_of(nodes, "allocation"):
+        guarded.append(allocation_finding(allocations))
+    calls = first_mismatch(worlds, records_of(nodes, "mismatch"))
+    # A rank that cleans up after an exception leaves the others' sequence: that is an effect, not a cause.
+    if calls and not (any(call["unwinding"] for call in calls) and (guarded or explained)):
+        guarded += mismatch_findings(calls)
+    fatal = not succeeded and not explained and not _errors(guarded)
+    stalls = list(_stalls(nodes, fatal))
+    if fatal and not _errors(stalls) and not ending.signal:
+        stalls += _left_behind(nodes, worlds, from_log)
+
+    findings = _merge([*guarded, *stalls], from_log, ending)
+    unguarded = unguarded_ranks(nodes, worlds)
+    states = {state.rank: state for state in (*diagnosis.ranks, *_states(nodes, worlds, _errors(stalls), unguarded))}
+    return Report.of(
+        [*findings, *coverage(nodes, unguarded), *map(Checked, diagnosis.checked if not succeeded else ())],
+        job=_summary(nodes, worlds, diagnosis.job),
+        ranks=tuple(state for _, state in sorted(states.items())) if len(states) > 1 or unguarded else (),
+        echoes=() if succeeded else diagnosis.echoes,
+    )
+
+
+def stall_report(nodes: Sequence[Node], stall: Record) -> Report:
+    """For a job that is still waiting. A mismatch, if there is one, is why."""
+    calls = first_mismatch(worlds_of(nodes), records_of(nodes, "mismatch"))
+    finding = stall_finding({**stall, "running": True}, _stacks(nodes, stall), "warning")
+    findings = [*(mismatch_findings(calls) if calls else ()), finding]
+    return Report.of([*findings, *coverage(nodes, ())], ranks=tuple(stall_states(finding)))
+
+
+def _errors(findings: Sequence[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.severity == "error"]
+
+
+def _all_finished(nodes: Sequence[Node]) -> bool:
+    """A script's exit code is only that of its last line."""
+    finished = processes(nodes, "finished")
+    workers = processes(nodes, "joined") | processes(nodes, "used") & processes(nodes, "watching")
+    return bool(finished) and workers <= finished
+
+
+def _merge(guarded: list[Finding], from_log: list[Finding], ending: Ending) -> list[Finding]:
+    said = {finding.cause for finding in _errors(guarded)}
+    if said:
+        said |= _SYMPTOMS | {"index-out-of-range"}
+    elif all(finding.cause in _SYMPTOMS for finding in _errors(from_log)) and ending.code:
+        vague = not any(finding.cause.startswith("collective") for finding in from_log) or ending.signal
+        if vague and (finding := ending.finding()):
+            guarded, said = [finding, *guarded], _SYMPTOMS
+    by_cause = {finding.cause: finding for finding in from_log}
+    guarded = [_with_advice(finding, by_cause.get(finding.cause)) for finding in guarded]
+    return [*guarded, *(finding for finding in from_log if finding.cause not in said)]
+
+
+def _with_advice(finding: Finding, from_log: Finding | None) -> Finding:
+    """The allocator's message holds more numbers than the guard records, and they decide the remedy."""
+    if from_log is None or "requested_bytes" not in from_log.facts:
+        return finding
+    return replace(finding, facts={**from_log.facts, **finding.facts}, fixes=from_log.fixes)
+
+
+def _stalls(nodes: Sequence[Node], fatal: bool) -> Iterator[Finding]:
+    """Each node records the same stall. One that recurs, such as at every checkpoint, is given once."""
+    spans = {(record["node"], record["since"]): record for record in records_of(nodes, "stall-span")}
+    distinct: dict[str, Record] = {}
+    for stall in records_of(nodes, "stall"):
+        span = spans.get((stall["node"], stall["since"]), {"seconds": stall["seconds"], "ended": False})
+        ended = span["ended"] or Ending.of(nodes).code == 0
+        place = repr(
+            [stall["behind"], [(call["rank"], call["user"], call["caller"]) for call in stall["waiting"]], ended]
+        )
+        distinct.setdefault(place, {**stall, "seconds": span["seconds"], "ended": ended})
+    for stall in list(distinct.values())[-MAX_STALLS:]:
+        yield stall_finding(stall, _stacks(nodes, stall), "error" if fatal and not stall["ended"] else "warning")
+
+
+def _stacks(nodes: Sequence[Node], stall: Record) -> list[Record]:
+    """One for each rank; without ranks, one for each process. A rank's data workers share its number."""
+    joined = processes(nodes, "joined")
+    answers = [stack for stack in records_of(nodes, "stack") if stack["request"] == stall["request"]]
+    answers.sort(key=lambda stack: ((stack["node"], stack["pid"]) not in joined, stack["pid"]))
+    chosen: dict[int | None, Record] = {}
+    for stack in answers:
+        chosen.setdefault(stack["rank"], stack)
+    ranked = [chosen[rank] for rank in sorted(rank for rank in chosen if rank is not None)]
+    return ranked or list(chosen.values())
+
+
+def _left_behind(nodes: Sequence[Node], worlds: Sequence[World], from_log: Sequence[Finding]) -> list[Finding]:
+    """The backend's own timeout came before dryfit's, or a rank ended while the others still needed it."""
+    if not worlds or not (picture := standstill(worlds[-1]))["waiting"]:
+        return []
+    timed_out = any(finding.cause == "collective-timeout" for finding in from_log)
+    left = set(picture["behind"]) <= {record["rank"] for record in records_of(nodes, "finished")}
+    waited = {call["rank"] for call in picture["waiting"]} & {record["rank"] for record in records_of(nodes, "crash")}
+    return [stall_finding(picture, (), "error")] if timed_out or (left and waited) else []
+
+
+def _states(
+    nodes: Sequence[Node], worlds: Sequence[World], stalls: Sequence[Finding], unguarded: Sequence[int]
+) -> Iterator[RankState]:
+    """Later ones replace earlier ones."""
+    ranks = {rank for world in worlds for rank in world.members}
+    crashed = {record["rank"] for record in records_of(nodes, "crash")}
+    finished = {record["rank"] for record in records_of(nodes, "finished")}
+    yield from (RankState(rank, "finished") for rank in ranks & finished - crashed)
+    for record in (*records_of(nodes, "violation"), *records_of(nodes, "allocation")):
+        if record["rank"] in crashed - {None}:
+            yield RankState(record["rank"], "failed")
+    for stall in stalls:
+        yield from stall_states(stall)
+    yield from (RankState(rank, "unguarded") for rank in unguarded)
+
+
+def _summary(nodes: Sequence[Node], worlds: Sequence[World], from_log: JobSummary) -> JobSummary:
+    launch = next(iter(records_of(nodes, "launch")), {})
+    versions = {
+        name: version for record in records_of(nodes, "watching") for name, version in record["versions"].items()
+    }
+    size = max((world.size for world in worlds), default=from_log.world_size)
+    return replace(from_log, world_size=size, command=launch.get("command"), versions={**from_log.versions, **versions})

@@ -1,0 +1,55 @@
+"""Which lines of a stack matter: the user's own, and the library line that made the call."""
+
+from __future__ import annotations
+
+import os
+import re
+from functools import lru_cache
+from types import FrameType
+from typing import Iterable, Iterator, Tuple
+
+Place = Tuple[str, int, str]  # file, line, function
+Position = Tuple[FrameType, int]
+
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_PROBE = os.path.dirname(__file__) + os.sep
+_INSTALLED = re.compile(r"/(site|dist)-packages/|/transformers_modules/|/bin/[\w-]+$")
+# These only pass a call on, so the line that called them says more.
+_PLUMBING = re.compile(
+    r"-packages/(torch|paddle|accelerate|deepspeed/(comm|utils))/|/torchinductor_|^<(frozen|eval_with_key)"
+)
+
+
+@lru_cache(maxsize=None)
+def is_plumbing(file: str) -> bool:
+    standard = file.startswith(_STANDARD_LIBRARY) and not _INSTALLED.search(file)
+    return standard or file.startswith(_PROBE) or bool(_PLUMBING.search(file))
+
+
+@lru_cache(maxsize=None)
+def is_users(file: str) -> bool:
+    return not is_plumbing(file) and not _INSTALLED.search(file)
+
+
+def stack(frame: FrameType | None) -> Iterator[Position]:
+    """Innermost first."""
+    while frame is not None:
+        yield frame, frame.f_lineno
+        frame = frame.f_back
+
+
+def place(frame: FrameType, line: int) -> Place:
+    file = frame.f_code.co_filename
+    return file if file.startswith(("/", "<")) else os.path.abspath(file), line, frame.f_code.co_name
+
+
+def call_site(positions: Iterable[Position]) -> tuple[Place | None, Place | None]:
+    """The innermost caller that isn't plumbing, and the innermost line of the user's own."""
+    caller = None
+    for frame, line in positions:
+        file = frame.f_code.co_filename
+        if caller is None and not is_plumbing(file):
+            caller = place(frame, line)
+        if is_users(file):
+            return caller, place(frame, line)
+    return caller, None

@@ -1,0 +1,93 @@
+"""Two ranks that do what the argument names. Without a launcher it forks them, which saves two imports of torch."""
+
+import os
+import sys
+import tempfile
+import time
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+
+def healthy(rank):
+    own = torch.ones(rank + 1)
+    dist.all_to_all_single(torch.empty(3), torch.cat([own, own]), [1, 2], [rank + 1] * 2)
+    dist.all_gather_object([None, None], "x" * (rank * 99))
+    dist.broadcast_object_list(["x" * 50 if rank == 0 else None])
+    dist.gather(torch.ones(2), [torch.empty(2), torch.empty(2)] if rank == 1 else None, dst=1)
+    dist.scatter(torch.empty(2), [torch.ones(2), torch.ones(2)] if rank == 0 else None)
+    dist.send(own, 0) if rank else dist.recv(torch.empty(2), 1)
+    dist.all_reduce(torch.ones(()) if rank else torch.ones(1))
+    dist.broadcast(torch.ones(6) if rank else torch.ones(2, 3), 0)
+    alone = dist.new_group([0])
+    if rank == 0:
+        dist.all_reduce(own, group=alone)
+    model = DistributedDataParallel(torch.nn.Linear(2, 2))
+    with model.join():
+        for _ in range(2 + rank):
+            model(torch.ones(2)).sum().backward()
+    dist.barrier()
+
+
+def ragged(rank):
+    own = torch.ones(1, 54 + 12 * rank, 8)
+    dist.all_gather([torch.empty_like(own), torch.empty_like(own)], own)  # the ragged gather
+
+
+def same_bytes(rank):
+    dist.all_reduce(torch.ones((2, 3) if rank else (3, 2)))
+
+
+def other_dtype(rank):
+    dist.broadcast(torch.ones(4, dtype=torch.int32 if rank else torch.float32), 0)
+
+
+def slow(rank):
+    if rank == 1:
+        wait_for_file("go")  # the slow line
+    dist.all_reduce(torch.ones(3))  # the waiting line
+
+
+def wait_for_file(name):
+    while not os.path.exists(name):  # the slow loop
+        time.sleep(0.05)
+
+
+def leaves(rank):
+    if rank == 0:
+        dist.all_reduce(torch.ones(3))
+
+
+def cleans_up(rank):
+    try:
+        if rank == 1:
+            torch.ones(2, 3) @ torch.ones(2, 3)
+        dist.all_reduce(torch.ones(3))
+    finally:
+        dist.barrier()
+
+
+def bad_id(rank):
+    torch.nn.Embedding(10, 2)(torch.tensor([[1, 2 + 10 * rank]]))
+    dist.barrier()
+
+
+def main(rank, **meeting):
+    dist.init_process_group("gloo", timeout=timedelta(seconds=int(os.environ.get("GLOO_TIMEOUT", "120"))), **meeting)
+    dist.barrier()
+    globals()[sys.argv[1]](rank)
+    dist.destroy_process_group()
+
+
+if "RANK" in os.environ:
+    main(int(os.environ["RANK"]))
+else:
+    store, children = f"file://{tempfile.mkdtemp(dir='.')}/store", []
+    for rank in range(2):
+        children.append(os.fork())
+        if not children[-1]:
+            main(rank, init_method=store.replace("file://.", "file://" + os.getcwd()), rank=rank, world_size=2)
+            sys.exit()
+    sys.exit(any([os.waitpid(child, 0)[1] for child in children]))  # noqa: C419
