@@ -128,7 +128,8 @@ def unreadable(check: str, error: Unreadable, *evidence: Evidence) -> Finding | 
     """What a file that cannot be used means for `check`."""
     if error.cause is None:
         return Skipped(check, error.message)
-    place = (Evidence("", error.file, record=error.record),) if error.file else ()
+    exists = error.file and not (evidence and error.cause.endswith("not-found"))
+    place = (Evidence("", error.file, record=error.record),) if exists else ()
     return Finding(cause=error.cause, message=error.message, evidence=(*evidence, *place))
 
 

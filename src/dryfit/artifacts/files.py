@@ -181,7 +181,7 @@ def _list_repo(repo: str, revision: str | None, kind: Kind) -> list[str]:
 
     with asking_hub(repo, kind):
         info = HfApi().repo_info(repo, revision=revision, repo_type=kind, timeout=HUB_TIMEOUT)
-        return sorted(file.rfilename for file in info.siblings or ())
+        return sorted(file.rfilename for file in getattr(info, "siblings", None) or ())
 
 
 @contextmanager
@@ -196,9 +196,9 @@ def offline() -> Iterator[None]:
 
 @contextmanager
 def asking_hub(repo: str, kind: Kind = "model") -> Iterator[None]:
-    from huggingface_hub.utils import disable_progress_bars
+    from huggingface_hub import utils
 
-    disable_progress_bars()
+    utils.disable_progress_bars()  # type: ignore[attr-defined]
     try:
         yield
     except Exception as error:  # its HTTP client, and so its errors, differ from release to release

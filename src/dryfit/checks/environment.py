@@ -45,43 +45,38 @@ def check(context: Context) -> Iterator[Outcome]:
     job, environment = context.job, context.site.environment
     if not job.packages:
         return
-    if environment.interpreter is None:
-        yield Skipped(PACKAGES, _why_unknown(environment, job.packages[0]))
-        return
-    if context.site.guessed and not _present(environment, job.packages[0]):
+    if environment.interpreter is None or (context.site.guessed and not _present(environment, job.packages[0])):
         yield Skipped(PACKAGES, _why_unknown(environment, job.packages[0]))
         return
     yield Checked(PACKAGES)
     needs = _needs(job)
-    for name, reason in needs.items():
-        if not _present(environment, name):
-            yield _missing(name, name, reason, context)
+    yield from (
+        _missing(name, name, reason, context) for name, reason in needs.items() if not _present(environment, name)
+    )
     reported = set(needs)
-    for owner in dict.fromkeys(
-        (*job.packages, *(["transformers"] if environment.has("trl") and "trl" in needs else []))
-    ):
+    for owner, requirement in _declared(job, environment):
+        name, version = canonicalize_name(requirement.name), environment.version(requirement.name)
+        who = _named(environment, owner)
+        declared = Evidence(Text(f"{who} needs {requirement}", f"{who} 需要 {requirement}"))
+        if version and not requirement.specifier.contains(version, prereleases=True):
+            yield _outside(requirement, owner, declared, environment)
+        elif name not in reported and not _present(environment, name):
+            reported.add(name)
+            yield _missing(name, f"{name}{requirement.specifier}", declared, context, declared_only=True)
+
+
+def _declared(job: Job, environment: Environment) -> Iterator[tuple[str, Requirement]]:
+    """All that the framework asks for, and what the job's other packages ask of the core ones."""
+    for owner in job.packages:
         for requirement in environment.requires(owner):
-            name = canonicalize_name(requirement.name)
-            declared = Evidence(
-                Text(
-                    f"{_named(environment, owner)} needs {requirement}",
-                    f"{_named(environment, owner)} 需要 {requirement}",
-                )
-            )
-            version = environment.version(name)
-            if not _present(environment, name):
-                if name not in reported and (name in CORE or owner == job.packages[0]):
-                    yield _missing(name, f"{name}{requirement.specifier}", declared, context, declared_only=True)
-                reported.add(name)
-            elif version and not requirement.specifier.contains(version, prereleases=True):
-                if name in CORE or owner == job.packages[0]:
-                    yield _outside(requirement, owner, declared, environment)
+            if owner == job.packages[0] or canonicalize_name(requirement.name) in CORE:
+                yield owner, requirement
 
 
 def _needs(job: Job) -> dict[str, Evidence]:
     program = job.command.program
     needs = dict.fromkeys(job.packages, Evidence(program.raw, program.file, program.line))
-    if "transformers" in job.packages or job.packages[0] in ("trl", "ms-swift", "llamafactory", "axolotl"):
+    if "transformers" in job.packages:
         if job.model.attention.value == "flash_attention_2":
             needs["flash-attn"] = Evidence.of(job.model.attention)
         if job.training.loss == "liger":

@@ -96,7 +96,8 @@ def _overrun(job: Job, model: Model, limit: int, longest: _Longest, new: int, ro
         why = Text(
             f"{longest.tokens} prompt + {new} new = {total} > {limit}. It takes an answer that runs long, "
             "in any row of the batch, which is why it looks random.",
-            f"提示 {longest.tokens} + 新生成 {new} = {total} > {limit}。只有同一批中某个回答足够长时才会发生，所以看起来是随机的。",
+            f"提示 {longest.tokens} + 新生成 {new} = {total} > {limit}。"
+            "只有同一批中某个回答足够长时才会发生，所以看起来是随机的。",
         )
     else:
         message = Text(

@@ -8,7 +8,14 @@ from dryfit.text import Language, plural, size
 _CHINESE = {
     **{"error": "错误", "warning": "警告", "note": "提示", "certain": "确定", "likely": "很可能", "possible": "可能"},
     **{"pass": "通过", "fail": "未通过", "unknown": "无法判断", "fix": "修复", "or": "或者", "automatic": "可自动修复"},
-    **{"fits": "放得下", "tight": "很勉强", "does-not-fit": "放不下", "limit": "上限", "rank": "rank"},
+    **{
+        "fits": "放得下",
+        "tight": "很勉强",
+        "does-not-fit": "放不下",
+        "limit": "上限",
+        "command": "命令",
+        "rank": "rank",
+    },
     **{"weights": "权重", "gradients": "梯度", "optimizer": "优化器", "activations": "激活值", "cache": "KV 缓存"},
     **{"communication": "通信缓冲", "reference": "参考模型", "gathered logits": "汇总的 logits", "margin": "余量"},
     **{
@@ -45,7 +52,9 @@ def place(evidence: Document, language: Language) -> str:
     file = evidence.get("file", "")
     line = evidence.get("line")
     forms = {"record": "第 {} 条记录", "step": "第 {} 步"} if language == "zh" else {}
-    parts = [f"{file}:{line}" if file and line else file or (line and (f"第 {line} 行" if forms else f"line {line}"))]
+    if line and not file:  # a pasted command
+        file = word("command", language)
+    parts = [f"{file}:{line}" if line else file]
     parts += [
         forms.get(key, key + " {}").format(evidence[key]) for key in ("record", "rank", "step") if key in evidence
     ]

@@ -160,5 +160,6 @@ def _checkpoint(plan: Plan) -> Setting[str]:
             return UNKNOWN
         epochs = [path.stem[5:] for path in plan.path("proj_dir").glob("rwkv-*.pth")]
         newest = max(filter(str.isdecimal, epochs), key=int, default="init")
-        return folder.with_value(str(Path(folder.value) / f"rwkv-{newest}.pth"))
+        origin = replace(folder.origin, spelling="--proj_dir →")
+        return replace(folder, value=str(Path(folder.value) / f"rwkv-{newest}.pth"), origin=origin)
     return given.with_value(None) if plan.stage.value == 1 or given.value == "" else given

@@ -173,7 +173,8 @@ def _characters(plan: Plan, path: Path, encoding: str, rows: int, model: Evidenc
         yield Finding(
             cause="tokenizer-mismatch",
             message=Text(
-                f"read as text, the data makes a vocabulary of {len(characters)} characters, but the model has {rows} tokens",
+                f"read as text, the data makes a vocabulary of {len(characters)} characters, but the "
+                f"model has {rows} tokens",
                 f"按文本读取时，数据的词表是 {len(characters)} 个字符，而模型有 {rows} 个 token",
             ),
             facts={"value": len(characters), "limit": rows},
@@ -201,8 +202,10 @@ def _enough_records(plan: Plan, records: int, file: str) -> Iterator[Outcome]:
         yield Finding(
             cause="batch-size-arithmetic",
             message=Text(
-                f"an epoch asks for {steps.value} × {batch.value} = {steps.value * batch.value:,} records, but the data has {records:,}",
-                f"每个 epoch 需要 {steps.value} × {batch.value} = {steps.value * batch.value:,} 条记录，而数据只有 {records:,} 条",
+                f"an epoch asks for {steps.value} × {batch.value} = {steps.value * batch.value:,} "
+                f"records, but the data has {records:,}",
+                f"每个 epoch 需要 {steps.value} × {batch.value} = {steps.value * batch.value:,} "
+                f"条记录，而数据只有 {records:,} 条",
             ),
             facts={"value": steps.value * batch.value, "limit": records},
             evidence=(Evidence.of(steps), Evidence.of(batch), Evidence("", file)),

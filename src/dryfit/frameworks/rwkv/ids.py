@@ -151,7 +151,8 @@ def _foreign(plan: Plan, tokens: TokenFile, model: Evidence, own: _Vote, other: 
             severity="warning",
             confidence="possible",
             message=Text(
-                f"only {own.matches} of {own.texts} sampled documents are what the model's {own.kind.name} tokenizer would write",
+                f"only {own.matches} of {own.texts} sampled documents are what the model's "
+                f"{own.kind.name} tokenizer would write",
                 f"抽查的 {own.texts} 个文档中，只有 {own.matches} 个符合模型所用 {own.kind.name} 分词器的输出",
             ),
             evidence=evidence,
@@ -170,11 +171,13 @@ def _origin(own: _Vote, other: _Vote) -> Text:
     made, wanted = other.kind.name, own.kind.name
     if not other.won:
         return Text(
-            f"The ids fit the {made} tokenizer, and the model uses {wanted}; pass {other.kind.file} with --tokenizer to be sure.",
+            f"The ids fit the {made} tokenizer, and the model uses {wanted}; pass {other.kind.file} "
+            "with --tokenizer to be sure.",
             f"这些 id 符合 {made} 分词器的范围，而模型使用 {wanted}；用 --tokenizer 传入 {other.kind.file} 即可确认。",
         )
     return Text(
-        f"{other.matches} of {other.texts} sampled documents decode and encode back unchanged with the {made} tokenizer; the model uses {wanted}.",
+        f"{other.matches} of {other.texts} sampled documents decode and encode back unchanged with "
+        f"the {made} tokenizer; the model uses {wanted}.",
         f"抽查的 {other.texts} 个文档中有 {other.matches} 个能用 {made} 分词器原样解码再编码；而模型使用 {wanted}。",
     )
 

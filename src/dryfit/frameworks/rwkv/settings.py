@@ -220,7 +220,8 @@ def _interpreter(plan: Plan, environment: Environment) -> Iterator[Finding]:
         yield Finding(
             cause="package-version-mismatch",
             message=Text(
-                f"{plan.trainer.name} calls Trainer.add_argparse_args, which pytorch-lightning {lightning} no longer has",
+                f"{plan.trainer.name} calls Trainer.add_argparse_args, which pytorch-lightning "
+                f"{lightning} no longer has",
                 f"{plan.trainer.name} 调用了 Trainer.add_argparse_args，而 pytorch-lightning {lightning} 已将其移除",
             ),
             facts={"package": "pytorch-lightning", "installed": str(lightning)},
