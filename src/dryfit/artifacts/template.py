@@ -1,7 +1,7 @@
 """Chat templates, rendered as transformers renders them.
 
-Jinja in a sandbox is the authority. MiniJinja is several times faster but differs in corners, so it renders only
-conversations of plain text, and only shapes of conversation on which the two have been seen to agree.
+Jinja in a sandbox is the authority. MiniJinja is several times faster, but differs in corners and has no limit on
+memory. It gets only tame templates, and only shapes of plain conversation on which the two have been seen to agree.
 """
 
 from __future__ import annotations
@@ -68,7 +68,7 @@ class Template:
             return text
         text = self._render_exact(messages, variables)
         if shape and agrees is None and len(self._agrees) < MAX_SHAPES:
-            self._agrees[shape] = self._render_fast(messages, variables) == text
+            self._agrees[shape] = self._sandbox.is_tame and self._render_fast(messages, variables) == text
         return text
 
     def _render_fast(self, messages: Sequence[Message], variables: dict[str, Any]) -> str | None:

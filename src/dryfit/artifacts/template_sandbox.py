@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable, Mapping, Sized
 from typing import Any
@@ -14,6 +15,7 @@ from jinja2.visitor import NodeTransformer
 MAX_SECONDS = 5.0  # of processor time, for one conversation
 MAX_SIZE = 64 << 20  # characters or items in any one value
 MAX_BITS = 1 << 12  # of a number
+_HUGE = re.compile(r"[0-9]{5}")
 
 
 class TooCostly(Exception):
@@ -45,7 +47,9 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.globals.update(functions)
         del self.globals["lipsum"]
         self._deadline = 0.0
-        self._template = self.from_string(_Metered().visit(self.parse(source)).set_environment(self))
+        tree = self.parse(source)
+        self.is_tame = not any(map(_inflates, tree.find_all(nodes.Node)))
+        self._template = self.from_string(_Metered().visit(tree).set_environment(self))
 
     def render(self, variables: Mapping[str, Any]) -> str:
         self._deadline = time.thread_time() + MAX_SECONDS
@@ -70,6 +74,21 @@ class Sandbox(ImmutableSandboxedEnvironment):
         if time.thread_time() > self._deadline:
             raise TooCostly
         return False
+
+
+def _inflates(node: nodes.Node) -> bool:
+    """Whether a few steps of it can fill memory: repetition, a huge width, or a value that is joined to itself."""
+    if isinstance(node, nodes.Assign):
+        name = getattr(node.target, "name", None)
+        joins = (node.node, *node.node.find_all(nodes.Node))
+        return any(_uses(join, name) > 1 for join in joins if isinstance(join, nodes.Add | nodes.Concat))
+    return isinstance(node, nodes.Mul | nodes.Pow) or (
+        isinstance(node, nodes.Const) and bool(_HUGE.search(str(node.value)))
+    )
+
+
+def _uses(node: nodes.Node, name: str | None) -> int:
+    return sum(found.name == name for found in node.find_all(nodes.Name))
 
 
 class _Metered(NodeTransformer):

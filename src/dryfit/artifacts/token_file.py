@@ -150,13 +150,13 @@ class TokenFile:
         unsigned = np.dtype(self.dtype.str.replace("i", "u"))
         highest = unsigned.type(min(max(limit - 1, 0), np.iinfo(self.dtype).max))
         documents = _DocumentCounter(starts // self.dtype.itemsize for _, starts, _ in self._index())
-        count, largest, value = 0, 0, 0
+        count, largest, value = 0, int(np.iinfo(self.dtype).min), 0
         for first, window in self._windows():
             if window.view(unsigned).max() > highest:
                 bad = window.view(unsigned) > highest
                 value = value if count else int(window[bad.argmax()])
                 count += int(np.count_nonzero(bad))
-                largest = max(largest, int(window.max()))
+                largest = max(largest, int(window[bad].max()))
                 documents.add(first, bad)
             if progress:
                 progress((first + len(window)) * self.dtype.itemsize, self.tokens * self.dtype.itemsize)

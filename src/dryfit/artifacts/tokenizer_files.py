@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -100,9 +99,8 @@ class Saved:
             legacy = self._json("added_tokens.json").items()
             by_id = {str(token): {"content": text, "special": text in self.special.values()} for text, token in legacy}
         numbered = [by_id[key] for key in sorted(filter(str.isdecimal, by_id), key=int)]
-        lists = (self.config.get(name) for name in ("additional_special_tokens", "extra_special_tokens"))
-        listed = [value for values in lists if isinstance(values, list) for value in values]
-        return _tokens([*numbered, *self.special.values(), *listed])
+        listed = self.config.get("extra_special_tokens") or self.config.get("additional_special_tokens")
+        return _tokens([*numbered, *self.special.values()]) + _tokens(listed)
 
     def _around(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The special tokens that the config puts before and after each text."""
@@ -149,7 +147,7 @@ class Saved:
         components.update(truncation=None, padding=None)  # transformers sets both anew for each call
         if self.rebuilds and self.kind.pipeline and self.kind.fits(components):
             components.update(self.kind.pipeline(self.config))
-        listed = _tokens(components.get("added_tokens") or ())
+        listed = _tokens(components["added_tokens"])
 
         def build() -> Vocabulary:
             text = msgspec.json.encode(components).decode()
@@ -208,8 +206,8 @@ def _token(value: object) -> AddedToken | None:
     return AddedToken(saved["content"], special, bool(saved.get("normalized", not special)), *switches)
 
 
-def _tokens(values: Iterable[object]) -> list[AddedToken]:
-    return [token for value in values if (token := _token(value))]
+def _tokens(values: object) -> list[AddedToken]:
+    return [token for value in values if (token := _token(value))] if isinstance(values, list) else []
 
 
 def _read(path: Path) -> bytes:

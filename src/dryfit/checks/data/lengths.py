@@ -110,11 +110,12 @@ def _over_limit(
         f"最长的一行有{about.zh or ' '}{longest:,} 个 token，而上限是 {limit:,}。",
     )
     aside = [] if DROPPED in faults or data.count(*faults[1:]) else data.set_aside(faults[0])
+    confidence = _confidence(data, limit)
     return data.finding(
         faults,
         message,
-        severity=severity,
-        confidence=_confidence(data, limit),
+        severity="warning" if confidence == "possible" else severity,
+        confidence=confidence,
         explanation=join([sizes, effect]),
         facts={"value": longest, "limit": limit},
         evidence=[Evidence.of(setting)],

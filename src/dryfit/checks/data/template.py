@@ -19,9 +19,9 @@ def check(data: Scanned) -> Iterator[Outcome]:
         return
     yield Checked(CHECK)
     own = markers(tokenizer.chat_template)
-    used = markers(tokenizer.decode(sample.ids)) - set(tokenizer.special.values())
+    used = markers(tokenizer.decode(sample.ids))
     foreign = sorted(marker for marker in used - own if tokenizer.token_id(marker) is None)
-    if len(foreign) < 2 or not own or own & used:  # one alone may be quoted in the text
+    if len(foreign) < 2 or not own or own & (used - {tokenizer.eos}):  # one alone may be quoted in the text
         return
     listed, theirs = " ".join(foreign), " ".join(sorted(own))
     yield Finding(
