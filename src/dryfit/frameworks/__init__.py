@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from dryfit.frameworks import paddlenlp, rwkv
+from dryfit.frameworks import llamafactory, paddlenlp, rwkv, script, swift, trl
 from dryfit.frameworks.base import Framework, Match
 from dryfit.job.command import Command
 
 FRAMEWORKS: dict[str, Framework] = {
+    swift.NAME: swift,
+    llamafactory.NAME: llamafactory,
     rwkv.NAME: rwkv,
     paddlenlp.NAME: paddlenlp,
+    trl.NAME: trl,
+    script.NAME: script,
 }
 
 

@@ -8,14 +8,25 @@ from dataclasses import dataclass
 from dryfit.artifacts.environment import Environment
 from dryfit.frameworks.trainer.arguments import arguments, renames
 from dryfit.frameworks.trainer.conflicts import conflict, conflicts
+from dryfit.frameworks.trainer.datasets import exists
 from dryfit.frameworks.trainer.sharding import launcher_options, read_parallel
-from dryfit.frameworks.trainer.training import checkpointing, read_training
+from dryfit.frameworks.trainer.training import checkpointing, loaded_dtype, read_training
 from dryfit.job.command import Command
 from dryfit.job.spec import Parallel, Training
 from dryfit.options import Parsed
 from dryfit.report import Outcome
 
-__all__ = ["Trainer", "arguments", "checkpointing", "conflict", "conflicts", "read_trainer", "renames"]
+__all__ = [
+    "Trainer",
+    "arguments",
+    "checkpointing",
+    "conflict",
+    "conflicts",
+    "exists",
+    "loaded_dtype",
+    "read_trainer",
+    "renames",
+]
 
 
 @dataclass(frozen=True)

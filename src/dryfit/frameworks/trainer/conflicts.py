@@ -33,6 +33,14 @@ def conflicts(job: Job) -> Iterator[Outcome]:
     """For a job whose `options` reach TrainingArguments as they are."""
     options = Parsed(job.options)
     yield Checked(CHECK)
+    for name in ("eval_strategy", "evaluation_strategy", "save_strategy", "logging_strategy"):
+        if (unquoted := options.get(name)).value is False and unquoted.origin.syntax == "yaml":
+            message = Text(
+                f"YAML reads the unquoted `no` of {name} as false, which is no strategy",
+                f"YAML 把 {name} 中未加引号的 `no` 读作 false，这不是合法的策略",
+            )
+            fix = Fix(Text('write "no", in quotes', '加上引号，写作 "no"'), (SetOption(unquoted, "no"),))
+            yield Finding(cause="unknown-flag", message=message, evidence=(Evidence.of(unquoted),), fixes=(fix,))
     if options.boolean("load_best_model_at_end").value:
         yield from _best_model(options, job)
     prefetch, workers = options.integer("dataloader_prefetch_factor"), options.integer("dataloader_num_workers")

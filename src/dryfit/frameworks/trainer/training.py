@@ -42,6 +42,16 @@ def checkpointing(options: Parsed) -> Setting[bool]:
     return options.boolean("gradient_checkpointing", "activation_checkpointing")
 
 
+def loaded_dtype(dtype: Setting[str], bits: Setting[int], environment: Environment) -> Setting[str]:
+    """What `from_pretrained` makes of no dtype: float32 before transformers 5, or float16 for bitsandbytes."""
+    if dtype.value is not None or not dtype.known:
+        return dtype
+    version = environment.version("transformers")
+    if version is None:
+        return replace(dtype, known=False)
+    return dtype.with_value("auto" if version.major >= 5 else "float16" if bits.value else "float32")
+
+
 def _checkpointing(options: Parsed, launcher: Parsed) -> Setting[bool]:
     own, sharded = checkpointing(options), launcher.boolean("fsdp_activation_checkpointing")
     return sharded if sharded.value else own.with_value(bool(own.value)) if own.known else own

@@ -1,0 +1,74 @@
+"""Any Python script on transformers, TRL or Unsloth, and any program that takes TrainingArguments' flags."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from dryfit.context import Context, Site
+from dryfit.errors import Unreadable
+from dryfit.frameworks import trainer, trl
+from dryfit.frameworks.base import Match
+from dryfit.frameworks.script.flags import by_custom, read_options, takes_training_arguments
+from dryfit.job.command import Command
+from dryfit.job.spec import Job
+from dryfit.options.config import read_text
+from dryfit.report import Outcome, Skipped
+from dryfit.text import Text
+
+NAME = "script"
+
+_LIBRARIES = re.compile(r"^\s*(from|import)\s+(transformers|trl|unsloth|peft|vllm|modelscope)\b", re.MULTILINE)
+_SCRIPT = Text("the script itself", "脚本本身")
+
+
+def _script(command: Command) -> Path | None:
+    name = command.program.text or ""
+    path = command.cwd / (f"{name.replace('.', '/')}.py" if command.kind == "module" else name)
+    return path if path.suffix == ".py" and trainer.exists(path) else None
+
+
+def recognise(command: Command) -> Match:
+    if command.kind == "executable" and not command.launcher:
+        return Match.NO
+    try:
+        uses_library = (script := _script(command)) and _LIBRARIES.search(read_text(script))
+    except Unreadable:
+        return Match.NO
+    return Match.GENERIC if uses_library or takes_training_arguments(command) else Match.NO
+
+
+def command_for(config: Mapping[str, object], path: str) -> list[str] | None:
+    return None
+
+
+def read(command: Command, site: Site) -> tuple[Job, Iterable[Outcome]]:
+    from dryfit.frameworks.script.reading import read_source
+
+    script = _script(command)
+    options = read_options(script, command, site.environment)
+    found = read_source(script, options, command, site.environment) if script else None
+    if found and (found[0].model.source.value or not options.get("model_name_or_path").value):
+        job, outcomes = found
+        return replace(job, options={**options.settings, **job.options}), (*options.outcomes, *outcomes)
+    name = command.program.raw
+    reason = (
+        Text(f"dryfit could not follow {name} to its model", f"dryfit 无法从 {name} 中追踪到模型")
+        if script
+        else Text(f"{name} is not on this machine", f"{name} 不在本机上")
+    )
+    if "per_device_train_batch_size" not in options.settings:
+        raise Unreadable(Text(f"{reason}; use `dryfit rehearse`", f"{reason.zh}；请使用 `dryfit rehearse`"))
+    job, outcomes = by_custom(options, command, site.environment)
+    customary = Text(
+        f"{reason}, so its flags are read by their usual meaning", f"{reason.zh}，因此按参数的惯常含义读取"
+    )
+    return job, (*options.outcomes, *outcomes, Skipped(_SCRIPT, customary))
+
+
+def check(context: Context) -> Iterable[Outcome]:
+    if context.job.framework == trl.NAME:
+        return trl.check(context)
+    return trainer.conflicts(context.job) if context.job.training.batch_size.known else ()

@@ -1,0 +1,184 @@
+"""Expressions, worked out only where their operands are known."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from dryfit.frameworks.script.values import (
+    UNREAD,
+    Function,
+    Name,
+    Scope,
+    Thing,
+    Value,
+    constant,
+    plain,
+    sequence,
+    truth,
+)
+from dryfit.setting import Origin, Setting
+
+MAX_SIZE = 1 << 20  # of a number or a text that the script computes
+
+_OPERATORS: dict[type, Callable[[Any, Any], object]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: lambda a, b: (
+        a * b
+        if max(abs(float(n)) for n in (a, b) if not isinstance(n, str)) <= MAX_SIZE / len(str(a) + str(b))
+        else _refuse()
+    ),
+    ast.Div: lambda a, b: f"{a}/{b}" if isinstance(a, str) else a / b,  # a Path is read as its text
+    ast.FloorDiv: operator.floordiv,
+    ast.Pow: lambda a, b: a**b if abs(a) <= 16 and abs(b) <= 32 else _refuse(),
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Is: operator.eq,
+    ast.IsNot: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.In: lambda a, b: a in b,
+    ast.NotIn: lambda a, b: a not in b,
+}
+
+
+def _refuse() -> object:
+    raise OverflowError
+
+
+def computed(function: Callable[..., object], *operands: Value) -> Value:
+    known = [plain(operand) for operand in operands]
+    try:
+        result = function(*(operand.value for operand in known)) if all(o.known for o in known) else _refuse()
+    except (TypeError, ValueError, ArithmeticError, LookupError, AttributeError):
+        return UNREAD
+    return UNREAD if isinstance(result, str | list) and len(result) > MAX_SIZE else constant(result)
+
+
+class Expressions:
+    """A subclass says what a call gives, and where a node stands."""
+
+    def call(self, node: ast.Call, scope: Scope) -> Value:
+        raise NotImplementedError
+
+    def place(self, scope: Scope, node: ast.AST, value: ast.AST, name: str) -> Origin:
+        raise NotImplementedError
+
+    def evaluate(self, node: ast.expr, scope: Scope) -> Value:
+        match node:
+            case ast.Constant(value):
+                return constant(value)
+            case ast.Name(name):
+                return scope.find(name)
+            case ast.Call():
+                return self.call(node, scope)
+            case ast.Lambda():
+                return Function(node, scope)
+            case ast.Attribute(owner, name):
+                return attribute(self.evaluate(owner, scope), name)
+            case ast.Subscript(owner, key):
+                return item(self.evaluate(owner, scope), self.evaluate(key, scope))
+            case ast.List(items) | ast.Tuple(items) | ast.Set(items):
+                return sequence([self.evaluate(part, scope) for part in items])
+            case ast.Dict():
+                return self._dict(node, scope)
+            case ast.JoinedStr(parts):
+                return computed(lambda *texts: "".join(map(str, texts)), *(self.evaluate(p, scope) for p in parts))
+            case ast.FormattedValue(inner, -1, None):
+                return self.evaluate(inner, scope)
+        return self._operation(node, scope)
+
+    def _operation(self, node: ast.expr, scope: Scope) -> Value:
+        match node:
+            case ast.UnaryOp(ast.Not() | ast.USub() as op, operand):
+                return computed(
+                    operator.not_ if isinstance(op, ast.Not) else operator.neg, self.evaluate(operand, scope)
+                )
+            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:
+                a, b = self.evaluate(left, scope), self.evaluate(right, scope)
+                if isinstance(op, ast.Is | ast.IsNot) and isinstance(a, Thing) and plain(b) == constant(None):
+                    return constant(isinstance(op, ast.IsNot))
+                return computed(_OPERATORS[type(op)], a, b)
+            case ast.IfExp(test, body, otherwise) if (holds := truth(self.evaluate(test, scope))) is not None:
+                return self.evaluate(body if holds else otherwise, scope)
+            case ast.BoolOp(op, operands):
+                return self._first(operands, isinstance(op, ast.Or), scope)
+        for child in ast.walk(node):  # such as a comprehension, which may still call the model
+            if isinstance(child, ast.Call) and isinstance(child.func, ast.Attribute) and child.func.attr == "generate":
+                self.call(child, scope)
+        return UNREAD
+
+    def _first(self, operands: list[ast.expr], wanted: bool, scope: Scope) -> Value:
+        for operand in operands[:-1]:
+            value = self.evaluate(operand, scope)
+            if truth(value) is None:
+                return UNREAD
+            if truth(value) is wanted:
+                return value
+        return self.evaluate(operands[-1], scope)
+
+    def _dict(self, node: ast.Dict, scope: Scope) -> Thing:
+        made = Thing("dict")
+        for key, part in zip(node.keys, node.values, strict=True):
+            value = self.evaluate(part, scope)
+            name = plain(self.evaluate(key, scope)) if key else UNREAD
+            if key is None:
+                merge(made, value)
+            elif name.known:
+                made.parts[str(name.value)] = value
+                made.places[str(name.value)] = self.place(scope, part, part, str(name.value))
+            else:
+                made.open = True
+        return made
+
+
+def merge(target: Thing, source: Value) -> None:
+    """`**source`."""
+    if isinstance(source, Thing) and source.kind == "dict":
+        target.parts |= source.parts
+        target.places |= source.places
+        target.open |= source.open
+    elif isinstance(source, Setting) and isinstance(source.value, dict):
+        target.parts |= {str(key): constant(value) for key, value in source.value.items()}
+    elif isinstance(source, Thing) and source.kind == "tokenized":
+        target.parts["inputs"] = source
+    else:
+        target.open = True
+
+
+def attribute(owner: Value, name: str) -> Value:
+    if isinstance(owner, Name):
+        return Name(f"{owner.dotted}.{name}")
+    if not isinstance(owner, Thing):
+        return UNREAD
+    if owner.kind == "tokenizer":
+        return Name(f"tokenizer.{name}")
+    if owner.kind == "tokenized":
+        return owner
+    found = (
+        owner.parts.get(name, UNREAD)
+        if owner.kind in ("class", "instance", "options", "arguments", "module")
+        else UNREAD
+    )
+    return (
+        Function(found.node, found.scope, owner) if isinstance(found, Function) and owner.kind == "instance" else found
+    )
+
+
+def item(owner: Value, key: Value) -> Value:
+    if not isinstance(owner, Thing):
+        return computed(operator.getitem, owner, key)
+    if owner.kind == "dataset":
+        return (
+            UNREAD if "split" in owner.parts else owner.changed(**{"half" if "halved" in owner.parts else "split": key})
+        )
+    if owner.kind == "record":
+        return Thing("column", parts={"name": key})
+    if owner.kind == "tokenized":
+        return owner
+    return owner.parts.get(str(plain(key).value), UNREAD) if owner.kind in ("list", "dict") else UNREAD

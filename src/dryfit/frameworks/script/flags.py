@@ -1,0 +1,122 @@
+"""The options of a script, and the job that their customary names describe where its source tells no more."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from dryfit.artifacts.environment import Environment
+from dryfit.frameworks import trainer
+from dryfit.frameworks.trainer.arguments import RELEASES
+from dryfit.frameworks.trainer.datasets import matching
+from dryfit.frameworks.trl import cli, methods
+from dryfit.frameworks.trl.model import quantization_bits
+from dryfit.job.command import Command
+from dryfit.job.spec import DataSpec, Job, Lora, ModelSpec, Sequences
+from dryfit.options import Parsed, Schema, assumed, from_argparse, parse_config, parse_flags, read_config
+from dryfit.options.source import last_name, parse
+from dryfit.report import Outcome
+from dryfit.setting import UNKNOWN
+from dryfit.text import Text
+
+# Plenty of programs have these without being built on the Trainer.
+_ORDINARY = {
+    "seed",
+    "output_dir",
+    "learning_rate",
+    "weight_decay",
+    "local_rank",
+    "debug",
+    "project",
+    "max_steps",
+    "deepspeed",
+    "fp16",
+    "bf16",
+    "warmup_steps",
+    "optim",
+    "run_name",
+    "log_level",
+}
+_TRL_CLASSES = {name for method in methods.METHODS.values() for name in method.classes}
+
+
+def takes_training_arguments(command: Command) -> bool:
+    written = parse_flags(command.args, Schema()).settings.keys()
+    return (
+        len(written & RELEASES.schema(["TrainingArguments"], None).flags.keys() - _ORDINARY) >= 2
+        or "per_device_train_batch_size" in written
+    )
+
+
+def read_options(script: Path | None, command: Command, environment: Environment) -> Parsed:
+    if script is None:
+        return parse_flags(command.args, replace(trainer.arguments(environment, seq2seq=True), complete=False))
+    names = {last_name(node) for node in ast.walk(parse(script)) if isinstance(node, ast.Name | ast.Attribute)}
+    config = cli.config_of(command.args, command) if "parse_args_and_config" in names else {}
+    schema = from_argparse(script, environment)
+    if not schema.complete and names & {"HfArgumentParser", "TrlParser"}:  # the libraries' source is not at hand
+        classes = sorted(names & _TRL_CLASSES)
+        release = methods.release_for(environment, classes, [*config, *parse_flags(command.args, Schema()).settings])
+        schema = (
+            trainer.arguments(environment, seq2seq=True) | methods.schema_of(classes, environment, release) | schema
+        )
+    elif not schema.flags and takes_training_arguments(command):  # its parser is in another module
+        schema = replace(trainer.arguments(environment, seq2seq=True), complete=False)
+    renames = methods.renames(schema) if schema.complete and "per_device_train_batch_size" in schema else None
+    only = command.args[0].text or "" if len(command.args) == 1 else ""
+    if only.endswith((".json", ".yaml", ".yml")) and names & {"parse_json_file", "parse_yaml_file"}:
+        return parse_config(read_config(command.cwd / only), schema, renames=renames, converts=False)
+    if "parse_args_and_config" in names:
+        schema = replace(assumed({"config": str}), complete=True) | schema
+    reads_argv = "argv" in names and not schema.flags
+    options = parse_flags(command.args, Schema() if reads_argv else schema, renames=renames)
+    return parse_config(config, replace(schema, lenient=True), renames=renames) | options if config else options
+
+
+def by_custom(options: Parsed, command: Command, environment: Environment) -> tuple[Job, list[Outcome]]:
+    """What a script does with these is its own affair, so only the files that they name are opened."""
+    shared = trainer.read_trainer(options, command, environment)
+    source = options.text("model_name_or_path", "model_path", "pretrained_model_name_or_path")
+    adapters = options.boolean("use_peft", "use_lora", "lora_enable").value or options.get("lora_r", "lora_rank").given
+    job = Job(
+        framework="transformers",
+        task="other",
+        command=command,
+        options=options.settings,
+        packages=shared.packages,
+        model=ModelSpec(
+            source=source if source.value else UNKNOWN,
+            tokenizer=options.text("tokenizer_name", "tokenizer_name_or_path"),
+            quantization_bits=quantization_bits(options),
+            attention=options.text("attn_implementation"),
+            remote_code=options.boolean("trust_remote_code"),
+            resizes_embedding=True,
+        ),
+        lora=Lora(rank=options.integer("lora_r", "lora_rank")) if adapters else None,
+        data=tuple(_data_files(options, command.cwd)),
+        sequences=Sequences(
+            max_length=options.integer("model_max_length", "max_seq_length", "max_length", "block_size")
+        ),
+        training=replace(shared.training, reentrant=UNKNOWN, upcasts_trained=True),
+        parallel=shared.parallel,
+        unmodelled=Text("dryfit cannot tell how the script loads its model", "dryfit 无法确定脚本如何加载模型"),
+    )
+    return job, list(shared.outcomes)
+
+
+def _data_files(options: Parsed, cwd: Path) -> Iterator[DataSpec]:
+    for name in ("train_file", "data_path", "validation_file", "eval_data_path"):
+        named = options.text(name)
+        if (
+            named.given
+            and named.value
+            and named.value.endswith((".json", ".jsonl", ".csv", ".parquet", ".txt"))
+            and "," not in named.value
+        ):
+            yield DataSpec(
+                source=named,
+                files=tuple(matching(cwd, named.value)),
+                role="train" if name in ("train_file", "data_path") else "eval",
+            )

@@ -1,0 +1,65 @@
+"""The characters that `assistant_only_loss` trains on."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dryfit.frameworks.trl.preparation import Messages, Release, shared_length
+from dryfit.job.encoding import Reject
+from dryfit.text import Text
+
+if TYPE_CHECKING:
+    from dryfit.artifacts.tokenizer import Span, Tokenizer
+
+SWAPS_TEMPLATES = (1, 1)  # from this release on, TRL has its own marked copies of well-known templates
+_MARKER = re.compile(r"\{%[-+]?\s*generation\s*[-+]?%\}")
+
+
+def render_marked(
+    tokenizer: Tokenizer, messages: Messages, release: Release, installed: Path | None, **variables: Any
+) -> tuple[str, list[Span]]:
+    """`installed` is TRL's own folder."""
+    own = tokenizer.chat_template
+    marked = own is None or _MARKER.search(own)
+    swapped = None
+    if own and release >= SWAPS_TEMPLATES and (not marked or release >= (1, 20)):
+        swapped = _training_templates(installed).get(own.removesuffix("\n")) if installed else None
+        if not marked and installed is None:
+            return _by_turns(tokenizer, messages, variables)
+    if not marked and swapped is None:
+        reason = Text(
+            "assistant_only_loss needs a chat template with {% generation %} blocks, and this one has none",
+            "assistant_only_loss 需要带有 {% generation %} 块的对话模板，而当前模板没有",
+        )
+        raise Reject(reason, "chat-template-error" if release >= SWAPS_TEMPLATES else "all-labels-masked")
+    text, spans = tokenizer.render_spans(messages, template=swapped, **variables)
+    if not any(end > start for start, end in spans):
+        reason = Text(
+            "assistant_only_loss finds no assistant turn in it", "assistant_only_loss 在其中找不到 assistant 的回答"
+        )
+        raise Reject(reason, "all-labels-masked")
+    return text, spans
+
+
+@lru_cache(maxsize=2)
+def _training_templates(installed: Path) -> dict[str, str]:
+    """Each template that TRL knows, and its marked copy."""
+    return {
+        original.read_text("utf-8").removesuffix("\n"): copy.read_text("utf-8")
+        for copy in installed.glob("chat_templates/*_training.jinja")
+        if (original := copy.with_name(copy.name.replace("_training", ""))).is_file()
+    }
+
+
+def _by_turns(tokenizer: Tokenizer, messages: Messages, variables: dict[str, Any]) -> tuple[str, list[Span]]:
+    """Where TRL's copies are not at hand: from each generation prompt to the end of its turn."""
+    text = tokenizer.render(messages, **variables)
+    spans = []
+    for turn, message in enumerate(messages):
+        if turn and message["role"] == "assistant":
+            start = shared_length(tokenizer.render(messages[:turn], add_generation_prompt=True, **variables), text)
+            spans.append((start, min(len(tokenizer.render(messages[: turn + 1], **variables)), len(text))))
+    return text, spans

@@ -1,0 +1,111 @@
+"""`trl sft ...` and the scripts behind it: flags over a YAML file, and what is left over for the launcher."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from dryfit.context import Site
+from dryfit.errors import Unreadable
+from dryfit.frameworks.trl.methods import Method, release_for, renames, schema_of
+from dryfit.frameworks.trl.preparation import Release
+from dryfit.job.command import Command, Word
+from dryfit.launch import visible_devices
+from dryfit.options import Parsed, Schema, assumed, flatten, parse_config, parse_flags, read_config
+from dryfit.setting import Origin, Setting
+from dryfit.text import Text
+
+# The flags of `accelerate launch` and of torchrun, which the command line hands on.
+_ACCELERATE_VALUES = """accelerate_config config_file num_processes num_machines machine_rank main_process_ip
+main_process_port mixed_precision gpu_ids rdzv_backend rdzv_conf max_restarts monitor_interval role tee log_dir
+num_cpu_threads_per_process dynamo_backend dynamo_mode deepspeed_config_file zero_stage offload_optimizer_device
+offload_param_device gradient_clipping zero3_init_flag zero3_save_16bit_model deepspeed_hostfile
+deepspeed_multinode_launcher fsdp_version fsdp_offload_params fsdp_min_num_params fsdp_sharding_strategy
+fsdp_reshard_after_forward fsdp_auto_wrap_policy fsdp_transformer_layer_cls_to_wrap fsdp_backward_prefetch
+fsdp_state_dict_type fsdp_forward_prefetch fsdp_use_orig_params fsdp_cpu_ram_efficient_loading fsdp_sync_module_states
+fsdp_activation_checkpointing parallelism_config_dp_replicate_size parallelism_config_dp_shard_size
+parallelism_config_tp_size parallelism_config_cp_size parallelism_config_sp_size"""
+_ACCELERATE_SWITCHES = "multi_gpu cpu use_deepspeed use_fsdp use_parallelism_config same_network enable_cpu_affinity"
+_TORCHRUN_VALUES = "nproc_per_node nnodes node_rank master_addr master_port rdzv_endpoint rdzv_id"
+_ACCELERATE = dict.fromkeys(_ACCELERATE_VALUES.split(), str) | dict.fromkeys(_ACCELERATE_SWITCHES.split(), bool)
+_TORCHRUN = dict.fromkeys(_TORCHRUN_VALUES.split(), str) | {"standalone": bool}
+_PRESET = {"num_processes": 8, "num_machines": 1, "mixed_precision": "bf16"}
+_PRESETS: dict[str, dict[str, object]] = {
+    "single_gpu": {**_PRESET, "num_processes": 1},
+    "multi_gpu": _PRESET,
+    **{f"zero{n}": {**_PRESET, "distributed_type": "DEEPSPEED", "zero_stage": n} for n in (1, 2, 3)},
+    **{f"fsdp{n}": {**_PRESET, "distributed_type": "FSDP", "fsdp_version": n} for n in (1, 2)},
+}
+
+
+def config_of(words: Sequence[Word], command: Command) -> dict[str, Setting[object]]:
+    """The keys of the file after `--config`, without the variables that it exports."""
+    named = parse_flags(words, assumed({"config": str})).text("config")
+    if not named.given:
+        return {}
+    if named.value is None:
+        raise Unreadable(Text("--config is known only when the job starts", "--config 要到任务启动时才能确定"))
+    return {name: setting for name, setting in _read(named.value, command).items() if name != "env"}
+
+
+def _read(name: str, command: Command) -> dict[str, Setting[object]]:
+    if not (command.cwd / name).is_file():
+        raise Unreadable(Text(f"the config file {name} does not exist", f"配置文件 {name} 不存在"), "config-invalid")
+    return read_config(command.cwd / name)
+
+
+def parse(
+    method: Method, words: Sequence[Word], command: Command, site: Site, starts_ranks: bool
+) -> tuple[Parsed, Release, Command]:
+    config = config_of(words, command)
+    written = [*config, *parse_flags(words, Schema()).settings]
+    release = release_for(site.environment, method.classes, written)
+    schema = schema_of(method.classes, site.environment, release)
+    hands_on = starts_ranks and release >= ((0, 18) if method.name == "sft" else (0, 29))
+    launcher = {**_ACCELERATE, **(_TORCHRUN if release >= (1, 20) else {})} if hands_on else {}
+    schema = replace(assumed({"config": str, **launcher}), complete=True) | schema
+    ignores_flags = ((0, 18) if method.name == "sft" else (0, 22)) <= release < (1, 0)
+    from_file = parse_config(config, replace(schema, lenient=not hands_on), renames=renames(schema))
+    from_flags = parse_flags(words, replace(schema, lenient=ignores_flags and not hands_on), renames=renames(schema))
+    options = from_file | from_flags
+    if starts_ranks:
+        command = _launched(
+            command, {name: options.get(name) for name in launcher if options.get(name).given}, options, site
+        )
+    return options, release, command
+
+
+def _launched(command: Command, given: Mapping[str, Setting[object]], options: Parsed, site: Site) -> Command:
+    """The command with the ranks that `trl` starts: as told, else one for each GPU."""
+    launcher = Parsed({**_accelerate_config(Parsed(given).text("accelerate_config", "config_file"), command), **given})
+    nodes = launcher.integer("num_machines", "nnodes")
+    nodes = nodes if nodes.given else Setting("num_machines", 1)
+    processes, total = launcher.integer("nproc_per_node"), launcher.integer("num_processes")
+    if total.given:
+        processes = (
+            replace(total, value=total.value // nodes.value)
+            if total.value and nodes.value
+            else replace(total, value=None, known=False)
+        )
+    elif not processes.given:
+        processes = _one_for_each_gpu(command, options, site)
+    return replace(command, launcher_options=launcher.settings, processes=processes, nodes=nodes)
+
+
+def _accelerate_config(named: Setting[str], command: Command) -> dict[str, Setting[object]]:
+    if named.value is None:
+        return {}
+    if named.value in _PRESETS and not (command.cwd / named.value).is_file():
+        place = Origin(named.origin.syntax, named.origin.file, named.origin.line)
+        return {name: Setting(name, value, place) for name, value in _PRESETS[named.value].items()}
+    return flatten(_read(named.value, command))
+
+
+def _one_for_each_gpu(command: Command, options: Parsed, site: Site) -> Setting[int]:
+    if options.boolean("use_cpu").value:
+        return Setting("num_processes", 1, Origin("default"))
+    if (visible := visible_devices(command.env)).given:
+        return visible.with_value(1) if visible.value == 0 else visible
+    if site.this_machine:
+        return Setting("num_processes", len(site.this_machine.gpus) or 1, Origin("default"))
+    return Setting("num_processes", 1)

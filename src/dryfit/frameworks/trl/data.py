@@ -1,0 +1,39 @@
+"""The data sets that TRL's scripts load: `dataset_name`, or the mixture under `datasets`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from dryfit.frameworks.trainer.datasets import Dataset, missing_split
+from dryfit.frameworks.trainer.training import strategy
+from dryfit.job.spec import DataSpec
+from dryfit.options import Parsed, children
+from dryfit.report import Finding, Fix
+from dryfit.text import Text
+
+
+def read_data(options: Parsed, cwd: Path) -> Iterator[DataSpec | Finding]:
+    evaluates = strategy(options.text("eval_strategy", "evaluation_strategy")) not in (None, "no")
+    train, test = options.text("dataset_train_split"), options.text("dataset_test_split")
+    if mixture := children(options.get("datasets")):
+        for entry in mixture.values():
+            keys = Parsed(children(entry))
+            dataset = Dataset(
+                keys.text("path"), keys.text("name").value, keys.get("data_files"), keys.text("data_dir").value
+            )
+            yield from dataset.specs(keys.text("split"), cwd)
+        if evaluates and test.value == "test" and options.get("test_split_size").value is None:
+            yield missing_split(test, options.get("datasets"), ["train"])
+    elif (name := options.text("dataset_name")).given:
+        dataset = Dataset(name, options.text("dataset_config").value)
+        yield from dataset.specs(train, cwd)
+        if evaluates:
+            yield from (replace(spec, role="eval") for spec in dataset.specs(test, cwd) if isinstance(spec, DataSpec))
+    else:
+        yield Finding(
+            cause="dataset-not-found",
+            message=Text("the job names no data set", "任务没有指定数据集"),
+            fixes=(Fix(Text("add --dataset_name", "加上 --dataset_name")),),
+        )

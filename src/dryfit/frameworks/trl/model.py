@@ -1,0 +1,130 @@
+"""TRL's ModelConfig, and what its own scripts do to the tokenizer."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from dryfit.artifacts.environment import Environment
+from dryfit.artifacts.files import open_files
+from dryfit.edits import Edit, SetOption
+from dryfit.errors import Unreadable
+from dryfit.frameworks import trainer
+from dryfit.frameworks.trl.preparation import Release, TokenizerSetup
+from dryfit.job.spec import Lora, ModelSpec, Saving
+from dryfit.options import Parsed, children
+from dryfit.options.config import read_text
+from dryfit.setting import Setting
+from dryfit.text import Text
+
+_TURNS = "{%% for m in messages %%}{{ %s }}{%% endfor %%}{%% if add_generation_prompt %%}{{ %s }}{%% endif %%}"
+CHATML = TokenizerSetup(
+    template=_TURNS % ("'<|im_start|>' + m.role + '\\n' + m.content + '<|im_end|>\\n'", "'<|im_start|>assistant\\n'"),
+    eos="<|im_end|>",
+    pad="<|im_end|>",
+    added=("<|im_start|>", "<|im_end|>"),
+)
+_PLAIN_TURNS = _TURNS % ("m.role.capitalize() + ': ' + m.content + '\\n\\n'", "'Assistant:'")
+# The releases in which a method's script gives ChatML to a tokenizer that has no template.
+_ADDS_CHATML = {"sft": ((0, 17), (0, 23)), "kto": ((0,), (0, 22))}
+
+
+def read_model(options: Parsed, environment: Environment) -> ModelSpec:
+    overrides = Parsed({**options.settings, **children(options.mapping("model_init_kwargs"))})
+    bits = quantization_bits(options)
+    return ModelSpec(
+        source=options.text("model_name_or_path"),
+        revision=options.text("model_revision").value,
+        dtype=trainer.loaded_dtype(overrides.text("dtype", "torch_dtype"), bits, environment),
+        quantization_bits=bits,
+        double_quantization=bool(options.boolean("use_bnb_nested_quant").value),
+        attention=overrides.text("attn_implementation"),
+        remote_code=options.boolean("trust_remote_code"),
+    )
+
+
+def quantization_bits(options: Parsed) -> Setting[int]:
+    four, eight = options.boolean("load_in_4bit"), options.boolean("load_in_8bit")
+    return eight.with_value(8) if eight.value else four.with_value(4 if four.value else None)
+
+
+def read_lora(options: Parsed, release: Release) -> Lora | None:
+    if not options.boolean("use_peft").value:
+        return None
+    names = options.texts("lora_target_modules")
+    targets: Setting[tuple[str, ...] | str] = names
+    # One name alone becomes a pattern, which PEFT matches against a module's whole path.
+    if names.value and len(names.value) == 1 and (release < (1, 17) or not re.fullmatch(r"[\w.]+", names.value[0])):
+        targets = names.with_value(names.value[0])
+    if names.value is None and options.get("lora_target_parameters").value:
+        targets = replace(names, known=False)
+    return Lora(
+        rank=options.integer("lora_r"),
+        dropout=options.number("lora_dropout"),
+        targets=targets,
+        modules_to_save=options.texts("lora_modules_to_save"),
+    )
+
+
+def script_tokenizer(method: str, release: Release, model: ModelSpec, cwd: Path) -> tuple[ModelSpec, TokenizerSetup]:
+    first, until = _ADDS_CHATML.get(method, ((), ()))
+    if first <= release < until and _lacks_template(model, cwd):
+        return replace(model, added_tokens=Setting("chat template", CHATML.added), resizes_embedding=True), CHATML
+    return model, TokenizerSetup(
+        pad_is_eos=method == "sft" and release < (0, 15),
+        fallback_template=_PLAIN_TURNS if method == "dpo" and release < (0, 24) else None,
+    )
+
+
+def _lacks_template(model: ModelSpec, cwd: Path) -> bool:
+    try:
+        files = open_files(model.source.value or "", cwd, revision=model.revision)
+        config = files.json("tokenizer_config.json")
+        return config is not None and not config.get("chat_template") and not files.path("chat_template.jinja")
+    except Unreadable:
+        return False
+
+
+def with_template(
+    named: Setting[str], model: ModelSpec, setup: TokenizerSetup, cwd: Path
+) -> tuple[ModelSpec, TokenizerSetup]:
+    """`chat_template_path` names a Jinja file, or a tokenizer whose template and added tokens are copied."""
+    from dryfit.artifacts.tokenizer import open_tokenizer
+
+    path = named.value
+    if path is None:
+        raise Unreadable(
+            Text(f"{named.name} is known only when the job starts", f"{named.name} 要到任务启动时才能确定")
+        )
+    if path.endswith((".jinja", ".j2")):
+        if not (cwd / path).is_file():
+            raise Unreadable(
+                Text(f"the chat template {path} does not exist", f"对话模板 {path} 不存在"), "chat-template-error"
+            )
+        return model, replace(setup, template=read_text(cwd / path))
+    source = open_tokenizer(open_files(path, cwd))
+    added = tuple(filter(None, map(source.piece, sorted(source.vocabulary.added))))
+    return replace(model, resizes_embedding=True), TokenizerSetup(
+        template=source.chat_template, eos=source.eos, added=added
+    )
+
+
+def savings(options: Parsed, release: Release) -> dict[Saving, tuple[Edit, ...]]:
+    def change(**values: object) -> tuple[Edit, ...]:
+        return tuple(SetOption(options.get(name), value) for name, value in values.items())
+
+    dtype = options.get("dtype", "torch_dtype")
+    found: dict[Saving, tuple[Edit, ...]] = {
+        "checkpointing": (SetOption(trainer.checkpointing(options), True),),
+        "fused-attention": change(attn_implementation="sdpa"),
+        "lora": change(use_peft=True, lora_r=16, lora_target_modules="all-linear"),
+        "4-bit": change(load_in_4bit=True),
+    }
+    if release < (0, 28) and not options.get("gradient_checkpointing_kwargs").given:
+        found["checkpointing"] += change(gradient_checkpointing_kwargs={"use_reentrant": False})
+    if release < (1, 7):
+        found["fused-loss"] = change(use_liger_kernel=True)
+    if not options.boolean("fp16").value:
+        found["half-weights"] = (SetOption(dtype, "bfloat16"),)
+    return found

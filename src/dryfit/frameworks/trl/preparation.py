@@ -1,0 +1,168 @@
+"""What TRL's trainers share in turning a record into text."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from dryfit.errors import Unreadable
+from dryfit.job import fields
+from dryfit.job.encoding import Encoded, Record, Reject
+from dryfit.text import Text
+
+if TYPE_CHECKING:
+    from dryfit.artifacts.tokenizer import Tokenizer
+
+Release = tuple[int, ...]
+Messages = list[dict[str, Any]]
+Source = tuple[str, bool]  # a text, and whether the tokenizer adds its special tokens to it
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenizerSetup:
+    """What the job does to its tokenizer before the trainer uses it."""
+
+    template: str | None = None
+    fallback_template: str | None = None  # for a tokenizer that has none
+    eos: str | None = None
+    pad: str | None = None
+    pad_is_eos: bool = False
+    pad_is_unk: bool = False
+    added: tuple[str, ...] = ()
+
+    def applied(self, tokenizer: Tokenizer) -> Tokenizer:
+        if self.added:
+            tokenizer = tokenizer.with_tokens(self.added)
+        if self.eos or self.pad:
+            tokenizer = tokenizer.with_special(eos=self.eos, pad=self.pad)
+        template = self.template or (None if tokenizer.chat_template else self.fallback_template)
+        return tokenizer.with_template(template) if template else tokenizer
+
+    def pad_id(self, tokenizer: Tokenizer) -> int | None:
+        if self.pad_is_unk:
+            return tokenizer.token_id(tokenizer.unk)
+        return tokenizer.eos_id if self.pad_is_eos or tokenizer.pad_id is None else tokenizer.pad_id
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preparation:
+    """An `Encoder`, once a subclass gives `_encode`. Without a tokenizer, every text is empty."""
+
+    release: Release
+    setup: TokenizerSetup = TokenizerSetup()
+    max_length: int | None = None
+    keep: Literal["start", "end"] = "start"
+    margin: float = 0.0
+
+    def encode(self, records: Sequence[Record], tokenizer: Tokenizer | None) -> Encoded:
+        if records and ("image" in records[0] or "images" in records[0]):
+            raise Unreadable(
+                Text(
+                    "its records hold images, whose tokens only the model's processor gives; use `dryfit rehearse`",
+                    "记录中含有图像，其 token 只能由模型的 processor 给出；请使用 `dryfit rehearse`",
+                )
+            )
+        encoded = Encoded()
+        tokenizer = self.setup.applied(tokenizer) if tokenizer else None
+        if tokenizer and self.setup.eos and tokenizer.eos_id is not None:
+            encoded.stops.add(tokenizer.eos_id)
+        self._encode(records, tokenizer, encoded)
+        return encoded
+
+    def _encode(self, records: Sequence[Record], tokenizer: Tokenizer | None, encoded: Encoded) -> None:
+        raise NotImplementedError
+
+    def plain(self, text: str, tokenizer: Tokenizer | None) -> Source:
+        bos = tokenizer.bos if tokenizer and self.release >= (1, 21) else None
+        return text, not (bos and text.startswith(bos))
+
+    def variables(self, record: Record, tools: bool = True) -> dict[str, Any]:
+        """What a record hands to the chat template beside its messages."""
+        variables = dict(record.get("chat_template_kwargs") or {})
+        given = record.get("tools") if tools else None
+        if isinstance(given, str) and self.release >= (0, 29):
+            try:
+                given = json.loads(given)
+            except ValueError:
+                raise Reject(Text("`tools` is not valid JSON", "`tools` 不是合法的 JSON")) from None
+        if given and not (isinstance(given, list) and all(isinstance(tool, dict) for tool in given)):
+            raise Reject(Text("`tools` is not a list of objects", "`tools` 不是对象列表"))
+        if given or (given is not None and self.release < (1, 20)):
+            variables["tools"] = given
+        return variables
+
+
+def conversation(record: Record, name: str, tokenizer: Tokenizer | None) -> Messages:
+    """TRL checks nothing itself: a malformed message stops the job only if the template trips over it."""
+    try:
+        return fields.messages(record, name)
+    except Reject as reject:
+        messages = record.get(name)
+        if isinstance(messages, list) and messages and isinstance(messages[0], dict) and "role" in messages[0]:
+            try:
+                render(tokenizer, messages)
+            except Reject:
+                raise reject from None
+            raise Reject(reject.reason, fatal=False) from None
+        raise
+
+
+def render(tokenizer: Tokenizer | None, messages: Messages, **variables: Any) -> str:
+    return tokenizer.render(messages, **variables) if tokenizer else ""
+
+
+def same_kind(record: Record, names: Sequence[str], tokenizer: Tokenizer | None) -> list[Any]:
+    """Fields that are joined to one another, so all are text or all are conversations."""
+    if isinstance(record.get(names[0]), list):
+        return [conversation(record, name, tokenizer) for name in names]
+    return [fields.field(record, name) for name in names]
+
+
+def ended(text: str, tokenizer: Tokenizer | None) -> str:
+    eos = (tokenizer.eos if tokenizer else None) or ""
+    return text if text.endswith(eos) else text + eos
+
+
+def split_rendered(
+    tokenizer: Tokenizer | None, prompt: Messages, answers: Sequence[Messages], release: Release, **variables: Any
+) -> list[str]:
+    """The prompt and each answer as text, as `trl.apply_chat_template` cuts them apart."""
+    last = prompt[-1]["role"]
+    if last not in ("user", "assistant") and not (last == "tool" and release >= (0, 26)):
+        raise Reject(
+            Text(
+                "the prompt ends with neither a user's nor an assistant's turn",
+                "提示的最后一轮既非 user 也非 assistant",
+            )
+        )
+    goes_on = last == "assistant"
+    head = render(tokenizer, prompt, add_generation_prompt=not goes_on, continue_final_message=goes_on, **variables)
+    texts = []
+    for answer in answers:
+        whole = render(tokenizer, prompt + answer, **variables)
+        if not whole.startswith(head) and release < (0, 19):
+            reason = Text(
+                "the chat template renders the prompt differently once the answer follows it",
+                "加上回答后，对话模板渲染出的提示部分发生了变化",
+            )
+            raise Reject(reason, "chat-template-error")
+        head = head[: shared_length(head, whole)]
+        texts.append(whole[len(head) :])
+    return [head, *texts]
+
+
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
+    if first == second[: len(first)]:
+        return len(first)
+    return next((i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), len(second))
+
+
+def tokenized(tokenizer: Tokenizer, sources: Sequence[Source]) -> Iterator[list[int]]:
+    """The ids of each source, in order, from one call of the tokenizer for each kind."""
+    bare = tokenizer.encode([text for text, special in sources if not special])
+    if len(bare) == len(sources):
+        return iter(bare)
+    kinds = iter(bare), iter(tokenizer.encode([text for text, special in sources if special], special=True))
+    return (next(kinds[special]) for _, special in sources)

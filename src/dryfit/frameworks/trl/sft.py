@@ -1,0 +1,225 @@
+"""Records as SFTTrainer and its collator turn them into ids and labels, release by release."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from dryfit.frameworks.trl.assistant import render_marked
+from dryfit.frameworks.trl.preparation import (
+    Messages,
+    Preparation,
+    Source,
+    conversation,
+    ended,
+    render,
+    same_kind,
+    shared_length,
+    split_rendered,
+    tokenized,
+)
+from dryfit.job import fields
+from dryfit.job.encoding import Encoded, Mark, Part, Record, Reject, Row, accepted, cut, from_mask, marked
+from dryfit.text import Text
+
+if TYPE_CHECKING:
+    from dryfit.artifacts.tokenizer import Span, Tokenizer
+
+IGNORED = -100
+OWN_COLLATOR = (0, 16, 1)  # before it, transformers' collator masked every pad id, wherever it stood
+_NO_TEXT = Text(
+    "it has none of the fields `messages`, `prompt` with `completion`, and `{}`",
+    "记录中没有 `messages`、`prompt` 加 `completion` 或 `{}` 中的任何一种字段",
+)
+
+
+class Example(NamedTuple):
+    whole: Source
+    prompt: Source | None = None  # where the prompt has no loss
+    spans: list[Span] | None = None  # where only these characters have one
+
+
+@dataclass(frozen=True, kw_only=True)
+class SftEncoder(Preparation):
+    text_field: str = "text"
+    completion_only: bool | None = None
+    assistant_only: bool = False
+    packing: str | None = None  # "truncate" or "split": what packing does to a long row
+    masks_pad: bool = False  # the job brings transformers' collator itself
+    installed: Path | None = None
+
+    def _encode(self, records: Sequence[Record], tokenizer: Tokenizer | None, encoded: Encoded) -> None:
+        if records and "input_ids" in records[0]:
+            encoded.pretokenized = True
+            for index, (given, labels) in accepted(records, partial(self._given, tokenizer), encoded):
+                encoded.rows.append(self._row(index, given)._replace(labels=labels))
+            return
+        examples = list(accepted(records, partial(self._example, tokenizer), encoded))
+        if tokenizer is None:
+            return
+        wholes = tokenized(tokenizer, [example.whole for _, example in examples])
+        prompts = tokenized(tokenizer, [example.prompt for _, example in examples if example.prompt])
+        collated = self.release < (0, 17) or self.masks_pad
+        for (index, example), ids in zip(examples, wholes, strict=True):
+            parts: Sequence[Part]
+            if collated:
+                parts = self._collated(self._with_eos(ids, tokenizer), tokenizer)
+            elif example.prompt is None and example.spans is None:
+                parts = ((ids, Mark.TRAINED),)
+            else:
+                parts = self._masked(example, ids, prompts, tokenizer)
+            encoded.rows.append(self._row(index, parts))
+
+    def _row(self, index: int, parts: Sequence[Part]) -> Row:
+        if self.packing != "split":
+            parts = cut(parts, self.max_length, "start" if self.packing else self.keep)
+        if parts and parts[0][1] is Mark.TRAINED:
+            return Row(index, parts)
+        filters = self.release >= (1, 9) and self.max_length is not None and not self.packing
+        return Row(index, parts, dropped=filters and all(mark is not Mark.TRAINED for _, mark in parts))
+
+    def _masked(
+        self, example: Example, ids: list[int], prompts: Iterator[list[int]], tokenizer: Tokenizer
+    ) -> list[Part]:
+        start = 0
+        if example.prompt:
+            prompt = next(prompts)
+            start = shared_length(prompt, ids) if self.release >= (1, 14) else len(prompt)
+        spans = (
+            [(0, len(ids))] if example.spans is None else tokenizer.token_spans(example.whole[0], ids, example.spans)
+        )
+        return marked(ids, [(max(first, start), end) for first, end in spans])
+
+    def _with_eos(self, ids: list[int], tokenizer: Tokenizer) -> list[int]:
+        eos = tokenizer.eos_id
+        if eos is None:
+            return ids
+        between_packed_rows = self.release < (0, 15) and self.packing
+        return [*ids, eos] if between_packed_rows or (self.release[:2] == (0, 16) and ids[-1:] != [eos]) else ids
+
+    def _collated(self, ids: Sequence[int], tokenizer: Tokenizer | None) -> list[Part]:
+        built_in = self.release < OWN_COLLATOR and not (self.release < (0, 15) and self.packing)
+        pad = self.setup.pad_id(tokenizer) if tokenizer and (built_in or self.masks_pad) else None
+        return from_mask(ids, [token != pad for token in ids]) if pad in ids else [(ids, Mark.TRAINED)]
+
+    def _given(self, tokenizer: Tokenizer | None, record: Record) -> tuple[list[Part], Sequence[int]]:
+        """A record that brings its ids, and perhaps labels or masks."""
+        ids = _numbers(record, "input_ids")
+        if self.release < (0, 17) or self.masks_pad:
+            return self._collated(ids, tokenizer), ()
+        labels = _numbers(record, "labels", len(ids)) if "labels" in record and self.release >= (0, 19) else []
+        masks = [[label != IGNORED for label in labels]] if labels else []
+        if not labels or self.release < (1, 7):
+            names = ["completion_mask"] * self._completion_only(record) + ["assistant_masks"] * (
+                self.release >= (0, 19)
+            )
+            masks += [[bool(bit) for bit in _numbers(record, name, len(ids))] for name in names if name in record]
+        return from_mask(ids, map(all, zip(*masks, strict=True))) if masks else [(ids, Mark.TRAINED)], labels
+
+    def _completion_only(self, record: Record) -> bool:
+        return "prompt" in record if self.completion_only is None else self.completion_only
+
+    def _example(self, tokenizer: Tokenizer | None, record: Record) -> Example:
+        if self.release < (0, 15):
+            return Example(self._formatted(tokenizer, record))
+        if "prompt" in record and (self.release >= (0, 17) or "completion" in record):
+            return self._pair(tokenizer, record)
+        if record.get("messages") is not None:
+            return self._chat(tokenizer, record, conversation(record, "messages", tokenizer))
+        if record.get("conversations") is not None and self.text_field not in record:
+            return self._chat(tokenizer, record, self._sharegpt(tokenizer, record))
+        self._refuse_assistant_only()
+        text = self._text(record)
+        gets_eos = self.release >= (1, 15) or (self.release >= (0, 17) and self.text_field == "text")
+        return Example(self.plain(ended(text, tokenizer) if gets_eos else text, tokenizer))
+
+    def _text(self, record: Record) -> str:
+        if self.text_field not in record:
+            raise Reject(Text(_NO_TEXT.format(self.text_field), _NO_TEXT.zh.format(self.text_field)))
+        return str(fields.field(record, self.text_field))
+
+    def _refuse_assistant_only(self) -> None:
+        if self.assistant_only:
+            reason = Text("assistant_only_loss needs conversations, not text", "assistant_only_loss 需要对话而非纯文本")
+            raise Reject(reason)
+
+    def _formatted(self, tokenizer: Tokenizer | None, record: Record) -> Source:
+        """0.13 and 0.14 pick a format by the data's exact columns."""
+        for name in ("messages", "conversations"):
+            turns = record.get(name)
+            if isinstance(turns, list) and all(isinstance(t, dict) and t.keys() <= {"role", "content"} for t in turns):
+                return render(tokenizer, conversation(record, name, tokenizer)), False
+        if record.keys() == {"prompt", "completion"}:
+            turns = [{"role": role, "content": fields.field(record, name)} for name, role in _INSTRUCTION]
+            return render(tokenizer, turns), False
+        return fields.field(record, self.text_field), True
+
+    def _sharegpt(self, tokenizer: Tokenizer | None, record: Record) -> Messages:
+        """TRL renames `from` and `value`, and leaves roles such as "human" as they are."""
+        first = (fields.field(record, "conversations", list) or [None])[0]
+        if isinstance(first, dict) and "from" not in first and self.release < (0, 19):
+            return conversation(record, "conversations", tokenizer)
+        given = fields.messages(record, "conversations", role="from", content="value")
+        messages = [{_CHATML.get(key, key): value for key, value in message.items()} for message in given]
+        text = render(tokenizer, messages)
+        lost = [
+            m["role"] for m in messages if m["role"] in ("human", "gpt") and str(m.get("content")).strip() not in text
+        ]
+        if tokenizer and lost:
+            reason = Text(
+                f"the chat template leaves out the turns of `{lost[0]}`; name the roles `user` and `assistant`",
+                f"对话模板会丢掉 `{lost[0]}` 的发言；请把角色改为 `user` 和 `assistant`",
+            )
+            raise Reject(reason, "chat-template-error", fatal=False)
+        return messages
+
+    def _chat(self, tokenizer: Tokenizer | None, record: Record, messages: Messages) -> Example:
+        variables = self._variables(record)
+        if tokenizer is None:
+            return Example(("", False))
+        if self.assistant_only:
+            text, spans = render_marked(tokenizer, messages, self.release, self.installed, **variables)
+            return Example((text, False), spans=spans)
+        return Example((tokenizer.render(messages, **variables), self.release < (0, 17)))
+
+    def _variables(self, record: Record) -> dict[str, Any]:
+        return self.variables(record) if len(record) > 1 and self.release >= (0, 19) else {}
+
+    def _pair(self, tokenizer: Tokenizer | None, record: Record) -> Example:
+        if "completion" not in record:
+            reason = Text(
+                "it has `prompt` but no `completion`; TRL then ignores `messages` and `text`",
+                "记录有 `prompt` 却没有 `completion`；此时 TRL 会忽略 `messages` 和 `text`",
+            )
+            raise Reject(reason)
+        prompt, completion = same_kind(record, ("prompt", "completion"), tokenizer)
+        masks = self._completion_only(record) and self.release >= (0, 17)
+        if isinstance(prompt, str):
+            self._refuse_assistant_only()
+            whole = prompt + (ended(completion, tokenizer) if self.release >= (0, 17) else completion)
+            return Example(self.plain(whole, tokenizer), self.plain(prompt, tokenizer) if masks else None)
+        if (0, 17) <= self.release < (0, 19):
+            head, tail = split_rendered(tokenizer, prompt, [completion], self.release)
+            return Example((head + tail, False), (head, False) if masks else None)
+        example = self._chat(tokenizer, record, prompt + completion)
+        if not masks:
+            return example
+        head = render(tokenizer, prompt, add_generation_prompt=self.release >= (0, 24), **self._variables(record))
+        return example._replace(prompt=(head, False))
+
+
+_CHATML = {"from": "role", "value": "content"}
+_INSTRUCTION = (("prompt", "user"), ("completion", "assistant"))
+
+
+def _numbers(record: Record, name: str, count: int | None = None) -> list[int]:
+    values: list[int] = fields.field(record, name, list)
+    if not set(map(type, values)) <= {int, bool}:
+        raise Reject(Text(f"`{name}` holds something other than whole numbers", f"`{name}` 中含有非整数的值"))
+    if count is not None and len(values) != count:
+        reason = Text(f"`{name}` and `input_ids` differ in length", f"`{name}` 与 `input_ids` 的长度不同")
+        raise Reject(reason, "ragged-batch")
+    return values
