@@ -95,8 +95,6 @@ SEQUENCE_PARALLEL = (
     ),
 )
 
-# ms-swift's own sequence parallelism imports `is_flash_attn_available`, which older transformers lacks.
-ULYSSES_TRANSFORMERS = Version("4.51")
 # The oldest sets that split sequences soundly. The first was run against a single rank.
 _SOUND = {"ms-swift": "3.4.1", "transformers": "4.51.3", "trl": "0.17.0"}
 _SOUND_GRPO = {**_SOUND, "ms-swift": "3.5.0"}
@@ -106,6 +104,35 @@ _INSIDE_ALL = {"transformers": "4.51.3", "peft": "0.15.2", "datasets": "3.2.0"} 
 def sequence_parallel_defect(release: Version, method: str) -> Defect | None:
     """What is wrong with `--sequence_parallel_size` above 1 in this release of ms-swift."""
     return next((defect for defect in SEQUENCE_PARALLEL if defect.affects(release, method)), None)
+
+
+def undeclared_needs(release: Version, method: str | None, splits_sequences: bool) -> dict[str, str]:
+    """What this release of ms-swift imports or asserts for such a job, though its metadata allows less."""
+    needs = {}
+    if method in _RLHF and release >= Version("3.1.1"):
+        needs["trl"] = ">=0.14"  # GRPOConfig
+    if method == "grpo" and release >= Version("3.4"):
+        needs["trl"] = ">=0.20" if release.major >= 4 else ">=0.17"
+    if splits_sequences and release >= Version("3.4.1"):
+        needs["transformers"] = ">=4.51"  # is_flash_attn_available
+    return needs
+
+
+def swift_flags(packages: Sequence[str], options: Flags) -> Flags | None:
+    """A job's options if it runs on ms-swift, whose release ties TRL's."""
+    return options if "ms-swift" in packages else None
+
+
+def gathers_logits(versions: Versions, flags: Flags | None, method: str | None) -> bool | None:
+    """Whether the job meets LOGITS_GATHER. None if neither TRL's version nor ms-swift's tells."""
+    if method not in LOGITS_GATHER.methods:
+        return False
+    if trl := versions.get("trl"):
+        return LOGITS_GATHER.affects(trl)
+    releases = () if flags is None else swift.possible_releases(versions, _given(flags))
+    if releases and Version("3.1") <= releases[0] <= releases[-1] < Version("3.4"):
+        return True  # these allow no TRL after 0.16, and pip takes the newest
+    return False if releases and releases[-1] < Version("3.1") else None
 
 
 def logits_gather_fixes(versions: Versions, flags: Flags | None = None) -> tuple[Fix, ...]:

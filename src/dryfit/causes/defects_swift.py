@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from dryfit.causes.defects_flags import Lifetime, covers, read_lifetimes
 from dryfit.edits import Edit, RemoveOption, RenameOption, SetOption
 from dryfit.setting import Setting
 from dryfit.text import Text, join
@@ -108,19 +107,17 @@ RESPELT = {
 }
 
 
-@cache
-def lifetimes() -> dict[str, tuple[Version, Version | None]]:
-    """For each of ms-swift's own flags, the first release that takes it and the first that no longer does."""
-    text = Path(__file__).with_name("defects_swift_flags.txt").read_text("utf-8")
-    groups = re.findall(r"^\[([\d.]+) ?([\d.]*)\]\n([^[]*)", text, re.MULTILINE)
-    spans = [(Version(first), Version(gone) if gone else None, names) for first, gone, names in groups]
-    return {name: (first, gone) for first, gone, names in spans for name in names.split()}
+_FLAGS = Path(__file__).with_name("defects_swift_flags.txt")
+
+
+def lifetimes() -> dict[str, Lifetime]:
+    """The flags of `swift sft`, `pt`, `rlhf` and `infer` that are not transformers'. 2.x counts as one release."""
+    return read_lifetimes(_FLAGS)
 
 
 def takes(release: Version, flag: str) -> bool:
     """False if `flag` belongs to other releases only. A name that is not ms-swift's own passes."""
-    first, gone = lifetimes().get(flag, (release, None))
-    return first <= release and (gone is None or release < gone)
+    return flag not in lifetimes() or covers(lifetimes()[flag], release)
 
 
 def declared(release: Version) -> dict[str, SpecifierSet]:
@@ -142,10 +139,11 @@ def possible_releases(versions: Versions, flags: Collection[str] = ()) -> tuple[
     if listed := versions.get("ms-swift"):
         return (release_of(listed),)
 
-    def misfits(release: Version) -> int:
+    def misfits(release: Version) -> tuple[int, int]:
+        """A release refuses a flag, but may run beside a package that it does not ask for."""
         packages = ((versions.get(name), allowed) for name, allowed in declared(release).items())
         outside = sum(version is not None and version not in allowed for version, allowed in packages)
-        return outside + sum(not takes(release, flag) for flag in flags)
+        return sum(not takes(release, flag) for flag in flags), outside
 
     changes = {version for span in lifetimes().values() for version in span if version}
     scores = {release: misfits(release) for release in sorted(changes | set(map(Version, _DECLARED)))}

@@ -8,6 +8,7 @@ from dryfit import memory
 from dryfit.checks import (
     cards,
     data,
+    defects,
     environment,
     files,
     host,
@@ -28,6 +29,7 @@ RULES: tuple[Callable[[Context], Iterable[Outcome]], ...] = (
     model_type.check,
     weights.check,
     lora.check,
+    defects.check,
     options.check,
     parallel.check,
     tokens.check,

@@ -1,0 +1,62 @@
+"""LLaMA-Factory: `llamafactory-cli`, `src/train.py` under a launcher, and their YAML or JSON files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from dryfit.context import Context, Site
+from dryfit.errors import Unreadable
+from dryfit.frameworks.base import Match
+from dryfit.frameworks.llamafactory.program import CONFIG_SUFFIXES, subcommand_of
+from dryfit.job.command import Command
+from dryfit.job.spec import Job
+from dryfit.options import load_config
+from dryfit.report import Outcome
+
+NAME = "llama-factory"
+
+_OWN = {"finetuning_type", "cutoff_len", "lora_target", "dataset_dir", "infer_backend", "export_dir"}
+
+
+def recognise(command: Command) -> Match:
+    """Many projects have a train.py, so a script must call LLaMA-Factory, or else be given its options."""
+    program = command.program.text or ""
+    if subcommand_of(command) is None:
+        return Match.NO
+    if command.kind != "script" or "llamafactory/" in program:
+        return Match.PROGRAM
+    if (command.cwd / program).is_file():
+        return Match.PROGRAM if b"run_exp" in (command.cwd / program).read_bytes() else Match.NO
+    first = command.args[0].text or "" if command.args else ""
+    try:
+        keys = set(load_config(command.cwd / first)) if first.endswith(CONFIG_SUFFIXES) else set()
+    except Unreadable:
+        return Match.NO
+    flags = {(word.text or "").partition("=")[0].removeprefix("--") for word in command.args}
+    return Match.FLAGS if "finetuning_type" in keys | flags or {"stage", "template"} <= keys | flags else Match.NO
+
+
+def command_for(config: Mapping[str, object], path: str) -> list[str] | None:
+    if "model" in config and {"train_dataset", "peft_config"} & config.keys():
+        return ["llamafactory-cli", "sft", path]
+    if "model_name_or_path" not in config or not config.keys() & {*_OWN, "stage", "template"}:
+        return None
+    trains = config.keys() & {"stage", "do_train", "dataset", "output_dir"}
+    subcommand = "export" if "export_dir" in config else "eval" if "task" in config else "train" if trains else "chat"
+    return ["llamafactory-cli", subcommand, path]
+
+
+def read(command: Command, site: Site) -> tuple[Job, Iterable[Outcome]]:
+    from dryfit.frameworks.llamafactory.invocation import invoke
+    from dryfit.frameworks.llamafactory.job import build
+
+    run = invoke(command, site.environment)
+    job, outcomes = build(run, site)
+    return job, (*run.outcomes, *outcomes)
+
+
+def check(context: Context) -> Iterable[Outcome]:
+    from dryfit.frameworks.llamafactory import rules
+    from dryfit.frameworks.llamafactory.invocation import invoke
+
+    return rules.check(invoke(context.job.command, context.site.environment), context)

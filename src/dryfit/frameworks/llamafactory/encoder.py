@@ -1,0 +1,226 @@
+"""Records to tokens and labels, as LLaMA-Factory's data processors make them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from dryfit.frameworks.llamafactory import tools
+from dryfit.frameworks.llamafactory.records import Example, Format, Message
+from dryfit.frameworks.llamafactory.templates import CONTENT, EOS, Slots, Template, Token, from_layout
+from dryfit.frameworks.own_templates import CLOSE, MEDIA, ROUGH, blocks, layout_of, require_media, tokenized
+from dryfit.job.encoding import Encoded, Mark, Part, Record, Reject, Row, accepted, cut
+from dryfit.job.fields import media
+from dryfit.text import Text
+
+if TYPE_CHECKING:
+    from dryfit.artifacts.tokenizer import Tokenizer
+
+Mode = Literal["text", "turns", "pairs", "labelled", "prompts"]
+
+
+class Turn(NamedTuple):
+    source: Slots
+    target: Slots
+
+
+Ids = tuple[list[int], list[int]]  # of a turn's source and target
+
+
+@dataclass(frozen=True, kw_only=True)
+class FactoryEncoder:
+    format: Format
+    template: Template | None  # None: the tokenizer's chat template stands in
+    name: str | None = None  # of the template
+    mode: Mode = "turns"
+    cutoff: int = 2048
+    packing: bool = False
+    train_on_prompt: bool = False
+    mask_history: bool = False
+    thinking: bool | None = True
+    system: str | None = None
+    tool_format: str | None = None
+    media_folders: tuple[Path, ...] = ()
+
+    @property
+    def margin(self) -> float:
+        if self.mode == "text":
+            return 0
+        if self.template is None:
+            return ROUGH
+        uses_tools = bool(self.format.columns.get("tools"))
+        inexact = uses_tools and (self.tool_format or self.template.tool_format) not in tools.EXACT
+        return max(self.template.margin, CLOSE * inexact)
+
+    def encode(self, records: Sequence[Record], tokenizer: Tokenizer | None) -> Encoded:
+        template = self._template(tokenizer)
+        present = {column for record in records for column in record}
+        encoded = Encoded()
+
+        def read(record: Record) -> list[list[Turn]]:
+            return self._sides(self.format.read(record, present), template)
+
+        batch = list(accepted(records, read, encoded))
+        if tokenizer is None:
+            return encoded
+        tokenizer = _with_stop_words(tokenizer, template)
+        encoded.stops = {
+            i for word in (*template.stop_words, tokenizer.eos) if (i := tokenizer.token_id(word)) is not None
+        }
+        if self.mode == "text":
+            encoded.rows = list(self._documents([(i, str(sides[0][0].source[0])) for i, sides in batch], tokenizer))
+            encoded.stops |= set(tokenizer.encode([self._ending(tokenizer)])[0][-1:])
+        else:
+            encoded.rows = list(self._rows(batch, template, tokenizer))
+        return encoded
+
+    def _template(self, tokenizer: Tokenizer | None) -> Template:
+        template = self.template or from_layout(layout_of(tokenizer) if tokenizer else None, self.name is not None)
+        if self.system is not None:
+            template = replace(template, default_system=self.system)
+        if self.tool_format:
+            function: Slots = (CONTENT,) if template.efficient_eos else (CONTENT, EOS)
+            template = replace(template, tool_format=self.tool_format, function=function)
+        return template
+
+    def _sides(self, example: Example, template: Template) -> list[list[Turn]]:
+        if self.mode == "text":
+            return [[Turn((example.prompt[0].content,), ())]]
+        responses = example.responses
+        if self.mode == "prompts":
+            responses = responses[:1] or [Message("assistant", "")]
+        elif self.mode == "labelled" and not example.labelled:
+            reason = Text(
+                "it has no true or false in the column that kto_tag names", "kto_tag 指定的列不是 true 或 false"
+            )
+            raise Reject(reason, fatal=False)
+        elif len(responses) != (2 if self.mode == "pairs" else 1):
+            raise Reject(Text("its answer is missing or is of the wrong type", "回答缺失或类型不对"), fatal=False)
+        self._check_media(example, [*example.prompt, responses[0]], template)
+        return [self._turns([*example.prompt, response], example, template) for response in responses]
+
+    def _check_media(self, example: Example, messages: list[Message], template: Template) -> None:
+        # A stand-in template may be a text model's, to which a placeholder is only text.
+        counts = bool(template.media) and (self.template is not None or any(map(self.format.columns.get, MEDIA)))
+        for column, tag in MEDIA.items():
+            items = example.media[column]
+            if items and column not in template.media:
+                reason = Text(f"it has {column}, which the template does not take", f"记录含有 {column}，而模板不支持")
+                raise Reject(reason, "media-token-mismatch")
+            if counts:
+                media((message.content for message in messages), tag, items, column)
+            require_media(items, self.media_folders, fatal=True)
+
+    def _turns(self, messages: list[Message], example: Example, template: Template) -> list[Turn]:
+        system = example.system or template.default_system
+        opening: Slots = ()
+        if system or example.tools:
+            listed = tools.listing(template.tool_format, example.tools) if example.tools else ""
+            opening = _filled(template.system, system + listed)
+        only_last = self.mask_history or self.mode != "turns"
+        turns = []
+        for number, (asked, answer) in enumerate(zip(messages[::2], messages[1::2], strict=True)):
+            history = only_last and 2 * number + 2 < len(messages)
+            source = template.observation if asked.role == "observation" and template.observation else template.user
+            if number == 0 and template.system_in_user:
+                source = template.prefix + _filled(source, "".join(map(str, opening[:1])) + asked.content)
+            else:
+                source = (template.prefix + opening if number == 0 else ()) + _filled(source, asked.content, number)
+            turns.append(self._answered(source, answer, template, history))
+        return turns
+
+    def _answered(self, source: Slots, answer: Message, template: Template, history: bool) -> Turn:
+        """A reasoning template gives each trained answer a thought, if only an empty one, and strips the others'."""
+        content = answer.content
+        if template.reasons and (history or self.thinking is False):
+            while thought := tools.between(template.thought_words, content):
+                content = content.replace(thought[0], "")
+            content = content.lstrip("\n")
+        if answer.role == "function":
+            target = _filled(template.function or template.assistant, tools.call(template, content))
+        else:
+            target = _filled(template.assistant, content)
+        if not template.reasons or history or any(word.strip() in content for word in template.thought_words):
+            return Turn(source, target)
+        empty = ("".join(template.thought_words),)
+        return Turn(source, empty + target) if self.thinking else Turn(source + empty, target)
+
+    def _rows(
+        self, batch: list[tuple[int, list[list[Turn]]]], template: Template, tokenizer: Tokenizer
+    ) -> Iterator[Row]:
+        slots = (slot for _, sides in batch for turns in sides for turn in turns for half in turn for slot in half)
+        texts = tokenized((slot for slot in slots if isinstance(slot, str)), tokenizer)
+
+        def ids(half: Slots) -> list[int]:
+            return [i for slot in half for i in (texts[slot] if isinstance(slot, str) else _token(slot, tokenizer))]
+
+        ending = _token(EOS, tokenizer) if template.efficient_eos else []
+        for index, sides in batch:
+            encoded = [[(ids(turn.source), ids(turn.target)) for turn in turns] for turns in sides]
+            if self.mode == "turns":
+                yield Row(index, self._conversation(encoded[0], ending))
+            else:
+                yield from self._last_turns(index, encoded, ending)
+
+    def _conversation(self, turns: list[Ids], ending: list[int]) -> list[Part]:
+        """Turns are fitted one by one, from the last if only that one is trained."""
+        room, order = self.cutoff - len(ending), -1 if self.mask_history else 1
+        fitted: list[list[Part]] = []
+        for number, (source, target) in enumerate(turns[::order]):
+            kept_source, kept_target = shares(len(source), len(target), room) if room > 0 else (0, 0)
+            room -= kept_source + kept_target
+            prompt: list[Part] = [(source, Mark(self.train_on_prompt))]
+            if ending and number:  # the token that opens the next turn is labelled as EOS
+                prompt = [(source[:1], Mark.TRAINED), (source[1:], Mark.MASKED)]
+            answer = (target, Mark(not (self.mask_history and number)))
+            fitted.append([*cut(prompt, kept_source), *cut([answer], kept_target)])
+        return [part for parts in (*fitted[::order], [(ending, Mark.TRAINED)]) for part in parts if part[0]]
+
+    def _last_turns(self, index: int, sides: list[list[Ids]], ending: list[int]) -> Iterator[Row]:
+        """Everything before the last answer is the prompt. Both sides of a pair keep the same share of it."""
+        prompt = [token for turn in sides[0] for half in turn for token in half]
+        prompt = prompt[: len(prompt) - len(sides[0][-1][1])]
+        answers = [turns[-1][1] + ending for turns in sides]
+        kept_prompt, kept_answer = shares(len(prompt), max(map(len, answers)), self.cutoff)
+        for side, answer in zip(("chosen", "rejected") if self.mode == "pairs" else ("",), answers, strict=True):
+            trained = [] if self.mode == "prompts" else cut([(answer, Mark.TRAINED)], kept_answer)
+            yield Row(index, [*cut([(prompt, Mark.MASKED)], kept_prompt), *trained], side)
+
+    def _ending(self, tokenizer: Tokenizer) -> str:
+        return "<|end_of_text|>" if self.name == "llama3" else tokenizer.eos or ""
+
+    def _documents(self, batch: list[tuple[int, str]], tokenizer: Tokenizer) -> Iterator[Row]:
+        start = (tokenizer.bos or "") if tokenizer.config.get("add_bos_token") and not self.packing else ""
+        encoded = tokenizer.encode([start + text + self._ending(tokenizer) for _, text in batch])
+        for (index, _), ids in zip(batch, encoded, strict=True):
+            for parts in blocks(ids, self.cutoff) if self.packing else [cut([(ids, Mark.TRAINED)], self.cutoff)]:
+                yield Row(index, parts)
+
+
+def shares(source: int, target: int, limit: int) -> tuple[int, int]:
+    """How many tokens of a prompt and of its answer are kept. One that takes under half the limit is kept whole."""
+    if 2 * target >= limit:
+        target = min(target, limit - source if 2 * source < limit else int(limit * (target / (source + target))))
+    return min(source, max(limit - target, 0)), target
+
+
+def _filled(slots: Slots, content: str, number: int = 0) -> Slots:
+    return tuple(
+        slot.replace("{{idx}}", str(number), 1).replace(CONTENT, content, 1) if isinstance(slot, str) else slot
+        for slot in slots
+    )
+
+
+def _token(token: Token, tokenizer: Tokenizer) -> list[int]:
+    found = tokenizer.token_id(tokenizer.special.get(token.name, token.name))
+    return [] if found is None else [found]
+
+
+def _with_stop_words(tokenizer: Tokenizer, template: Template) -> Tokenizer:
+    """LLaMA-Factory adds those that the tokenizer lacks."""
+    eos = template.stop_words[0] if template.replace_eos and template.stop_words else tokenizer.eos or "<|endoftext|>"
+    if missing := [word for word in (eos, *template.stop_words) if tokenizer.token_id(word) is None]:
+        tokenizer = tokenizer.with_tokens(dict.fromkeys(missing))
+    return tokenizer if eos == tokenizer.eos else tokenizer.with_special(eos=eos)

@@ -1,0 +1,211 @@
+"""Which of LLaMA-Factory's programs a command starts, and with which options."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from dryfit.artifacts.environment import Environment
+from dryfit.causes.defects_flags import covers, read_lifetimes
+from dryfit.frameworks import trainer
+from dryfit.frameworks.llamafactory import templates
+from dryfit.frameworks.llamafactory.program import CONFIG_SUFFIXES, subcommand_of
+from dryfit.frameworks.llamafactory.templates import Template
+from dryfit.frameworks.own_launchers import variables
+from dryfit.frameworks.own_templates import CLOSE
+from dryfit.job.command import Command, Word
+from dryfit.options import Flag, Parsed, Schema, assumed, from_dataclasses, parse_config, parse_flags, read_config
+from dryfit.options.tree import scalar
+from dryfit.report import Outcome, Skipped
+from dryfit.setting import Origin, Setting
+from dryfit.text import Text
+
+PACKAGE = "llamafactory"
+LATEST = Version("0.9.5")
+
+_FLAGS = Path(__file__).with_name("flags.txt")
+_SHARED = ("model_args:ModelArguments", "data_args:DataArguments", "finetuning_args:FinetuningArguments")
+_RENAMES = {
+    "new_special_tokens": "add_special_tokens",
+    "image_dir": "media_dir",
+    "image_resolution": "image_max_pixels",
+    "video_resolution": "video_max_pixels",
+    "use_cache": "use_kv_cache",
+    "dpo_beta": "pref_beta",
+    "dpo_loss": "pref_loss",
+    "dpo_ftx": "pref_ftx",
+    "visual_inputs": None,
+}
+# The options that dryfit reads, with their latest defaults, for a job whose LLaMA-Factory is not at hand.
+_DEFAULTS: dict[str, object] = {
+    **dict.fromkeys(("model_name_or_path", "adapter_name_or_path", "template", "dataset", "eval_dataset"), str),
+    **dict.fromkeys(("quantization_bit", "max_samples"), int),
+    **dict.fromkeys(("resize_vocab", "pure_bf16", "disable_gradient_checkpointing", "enable_liger_kernel"), False),
+    **dict.fromkeys(("train_on_prompt", "mask_history", "neat_packing", "streaming", "trust_remote_code"), False),
+    **dict.fromkeys(("use_reentrant_gc", "double_quantization", "enable_thinking"), True),
+    "stage": Flag("stage", "sft", str, ("pt", "sft", "rm", "ppo", "dpo", "kto")),
+    "finetuning_type": Flag("finetuning_type", "lora", str, ("lora", "oft", "freeze", "full")),
+    "packing": bool,
+    "dataset_dir": "data",
+    "cutoff_len": 2048,
+    "val_size": 0.0,
+    "lora_rank": 8,
+    "lora_dropout": 0.0,
+    "lora_target": "all",
+    "pref_loss": "sigmoid",
+    "flash_attn": "auto",
+}
+
+
+@dataclass(frozen=True)
+class Invocation:
+    subcommand: str  # "v1" for any of the rewritten launcher's
+    version: Version | None
+    options: Parsed
+    command: Command
+    environment: Environment  # with the clone that it is started from
+    config: Path | None
+    outcomes: tuple[Outcome, ...]
+
+    def before(self, version: str) -> bool:
+        """A job that gives no version is taken to run on the latest."""
+        return Version((self.version or LATEST).base_version) < Version(version)
+
+    @cached_property
+    def registered(self) -> dict[str, Template | None]:
+        return templates.installed(self.environment)
+
+    @property
+    def template_names(self) -> list[str]:
+        """Empty where it is not known which templates the release has."""
+        if self.registered or not _is_tabled(self.version):
+            return list(self.registered)
+        return [name.removeprefix("template:") for name in _names(self.version) if name.startswith("template:")]
+
+    @property
+    def template(self) -> Template | None:
+        name = self.options.text("template").value or ""
+        template = self.registered.get(name) or templates.COMMON.get(name)
+        # Until 0.9.2 a separator stood between turns, and until 0.9.5 reasoning templates trimmed thoughts otherwise.
+        differs = self.before("0.9.2") or (
+            self.before("0.9.5") and (name not in self.registered or (template and template.reasons))
+        )
+        return replace(template, margin=CLOSE) if template and differs else template
+
+
+def invoke(command: Command, environment: Environment) -> Invocation:
+    subcommand, words = subcommand_of(command) or ("", ())
+    environment = _with_clone(command, environment)
+    version = environment.version(PACKAGE) or _clone_version(environment)
+    exported = variables(command)
+    named = words[0] if words and words[0].raw.strip("'\"").endswith(CONFIG_SUFFIXES) else None
+    path = command.cwd / named.text if named and named.text else None
+    loader = "pyyaml" if version and Version(version.base_version) < Version("0.9.4") else "omegaconf"
+    config = {**read_config(path, loader), **_overrides(words[1:])} if path else {}
+
+    outcomes: list[Outcome] = []
+    if exported.boolean("USE_V1").value or subcommand in ("sft", "dpo", "rm", "merge") or "train_dataset" in config:
+        return Invocation("v1", version, Parsed(config), command, environment, path, (_NOT_READ,))
+    schema = installed(subcommand, environment)
+    if schema is None:
+        schema = _tabled(subcommand, version, environment)
+        outcomes.append(_assumption(version))
+    if any(exported.boolean(name).value for name in ("USE_MCA", "USE_MEGATRON_BRIDGE")):
+        schema = replace(schema, complete=False)  # Megatron's adapter brings arguments of its own
+    schema = replace(schema, lenient=bool(exported.boolean("ALLOW_EXTRA_ARGS").value))
+    successors = {**trainer.renames(schema), **_RENAMES} if schema.complete else {}
+    renames = {old: new for old, new in successors.items() if new is None or new in schema}
+    if named and path is None:
+        options = Parsed()
+        outcomes.append(
+            Skipped(named.raw, Text("its name is known only when the job starts", "文件名要到任务启动时才能确定"))
+        )
+    elif path:
+        options = parse_config(config, schema, renames=renames, converts=False)
+    else:
+        options = parse_flags(words, schema, renames=renames)
+    return Invocation(subcommand, version, options, command, environment, path, (*options.outcomes, *outcomes))
+
+
+def _overrides(words: Sequence[Word]) -> Mapping[str, Setting[object]]:
+    """`key=value` after the file."""
+    settings: dict[str, Setting[object]] = {}
+    for word in words:
+        name, equals, value = (word.prefix if word.text is None else word.text).partition("=")
+        if equals:
+            span = word.span and (word.span[0] + len(name) + 1, word.span[1])
+            origin = Origin("flag", word.file, word.line, name, span=word.span, value_span=span)
+            known = word.text is not None
+            settings[name] = Setting(name, scalar(value, "omegaconf") if known else None, origin, known)
+    return settings
+
+
+def _with_clone(command: Command, environment: Environment) -> Environment:
+    """Most jobs start in a clone of the repository, which is what `pip install -e .` installed."""
+    roots = (command.cwd / "src", (command.cwd / (command.program.text or "")).parent)
+    root = next((root for root in roots if (root / PACKAGE / "hparams").is_dir()), None)
+    if root is None or environment.source(PACKAGE) or environment.version(PACKAGE):
+        return environment
+    return replace(environment, paths=(*environment.paths, root))
+
+
+def _clone_version(environment: Environment) -> Version | None:
+    path = environment.source(f"{PACKAGE}.extras.env")
+    found = re.search(r'^VERSION = "(.+)"', path.read_text("utf-8"), re.MULTILINE) if path else None
+    try:
+        return Version(found[1]) if found else None
+    except InvalidVersion:
+        return None
+
+
+def installed(subcommand: str, environment: Environment) -> Schema | None:
+    last = "evaluation_args:EvaluationArguments" if subcommand == "eval" else "generating_args:GeneratingArguments"
+    schema = from_dataclasses(environment, *(f"{PACKAGE}.hparams.{name}" for name in (*_SHARED, last)))
+    if schema is None or subcommand != "train":
+        return schema
+    own = from_dataclasses(environment, f"{PACKAGE}.hparams.training_args:TrainingArguments") or Schema()
+    # Its base class is chosen by an `if`, so transformers' flags are read on their own.
+    return trainer.arguments(environment, seq2seq=True) | replace(own, complete=True) | schema
+
+
+def _is_tabled(version: Version | None) -> bool:
+    return version is not None and Version("0.8.3") <= version <= LATEST and not version.is_devrelease
+
+
+def _names(version: Version | None) -> list[str]:
+    """Of a version that is not in the table, those of all versions."""
+    lifetimes = read_lifetimes(_FLAGS)
+    return [name for name in lifetimes if not (version and _is_tabled(version)) or covers(lifetimes[name], version)]
+
+
+def _tabled(subcommand: str, version: Version | None, environment: Environment) -> Schema:
+    names = [name for name in _names(version) if ":" not in name]
+    inherited = trainer.arguments(environment, seq2seq=True)
+    kept = {"overwrite_output_dir": False} if version is None or version >= LATEST else {}  # which transformers dropped
+    own = assumed({**kept, **{name: value for name, value in _DEFAULTS.items() if name in names}})
+    schema = inherited | Schema({name: Flag(name) for name in names}) | own
+    if version and version < Version("0.9.1"):
+        schema = schema.with_defaults({"cutoff_len": 1024})
+    return replace(schema, complete=_is_tabled(version) and inherited.complete and subcommand != "eval")
+
+
+def _assumption(version: Version | None) -> Skipped:
+    release = version or LATEST
+    return Skipped(
+        Text("LLaMA-Factory's own source", "LLaMA-Factory 的源码"),
+        Text(
+            f"options, defaults and templates come from dryfit's tables for {release}; --python reads the real ones",
+            f"选项、默认值和模板取自 dryfit 内置的 {release} 版本表；使用 --python 可读取已安装的版本",
+        ),
+    )
+
+
+_NOT_READ = Skipped(
+    Text("LLaMA-Factory v1's options and data", "LLaMA-Factory v1 的选项和数据"),
+    Text("of a job for the v1 launcher, dryfit checks only the model", "对于 v1 启动器的任务，dryfit 只检查模型"),
+)

@@ -1,0 +1,239 @@
+"""LLaMA-Factory's options as a `Job`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from dryfit import launch
+from dryfit.context import Site
+from dryfit.edits import Edit, SetOption
+from dryfit.frameworks import trainer
+from dryfit.frameworks.llamafactory import datasets
+from dryfit.frameworks.llamafactory.datasets import names
+from dryfit.frameworks.llamafactory.invocation import PACKAGE, Invocation
+from dryfit.frameworks.llamafactory.program import starts_ranks
+from dryfit.frameworks.own_launchers import ranks_from, variables
+from dryfit.job.command import Command
+from dryfit.job.spec import DataSpec, Job, Lora, ModelSpec, Parallel, Saving, Sequences, Task, Training
+from dryfit.options import Parsed
+from dryfit.report import Outcome
+from dryfit.setting import UNKNOWN, Origin, Setting
+from dryfit.text import Text
+
+NAME = "llama-factory"
+
+_TASKS: dict[str, Task] = {
+    "pt": "pretrain",
+    "sft": "sft",
+    "dpo": "preference",
+    "kto": "kto",
+    "rm": "reward",
+    "ppo": "online",
+}
+_ATTENTION = {
+    "fa2": "flash_attention_2",
+    "fa3": "flash_attention_3",
+    "disabled": "eager",
+    "off": "eager",
+    "sdpa": "sdpa",
+}
+# The options that make it import a package, which it checks for at the start.
+_NEEDS = {
+    "use_unsloth": ("unsloth",),
+    "use_galore": ("galore-torch",),
+    "use_apollo": ("apollo-torch",),
+    "use_badam": ("badam",),
+    "use_adam_mini": ("adam-mini",),
+    "use_swanlab": ("swanlab",),
+    "plot_loss": ("matplotlib",),
+    "predict_with_generate": ("jieba", "nltk", "rouge-chinese"),
+}
+_UNMODELLED = (
+    *("use_unsloth", "use_unsloth_gc", "use_kt", "use_galore", "use_apollo", "use_badam", "use_adam_mini", "use_muon"),
+    *("use_dora", "use_llama_pro", "fp8", "predict_with_generate"),
+)
+
+
+def build(run: Invocation, site: Site) -> tuple[Job, list[Outcome]]:
+    options = run.options
+    home = Origin("flag")
+    if run.config:
+        home = Origin("json" if run.config.suffix == ".json" else "yaml", str(run.config))
+    job = Job(
+        framework=NAME,
+        task="other",
+        command=run.command,
+        options=options.settings,
+        home=home,
+        packages=(PACKAGE, "transformers"),
+        model=_model(run),
+        unmodelled=_unmodelled(run),
+    )
+    if run.subcommand != "train":
+        return job, []
+
+    command, stage = _with_ranks(run.command, site), options.text("stage")
+    shared = trainer.read_trainer(options, command, run.environment)
+    found = list(datasets.read(run))
+    lora, packing = _lora(run, job.model), datasets.packs(options)
+    job = replace(
+        job,
+        task=_TASKS.get(stage.value or "", "other"),
+        command=command,
+        method=stage,  # its ORPO and SimPO losses run in the DPO trainer
+        packages=tuple(dict.fromkeys((PACKAGE, *shared.packages, *_packages(options)))),
+        lora=lora,
+        data=tuple(spec for spec in found if isinstance(spec, DataSpec)),
+        sequences=Sequences(max_length=options.integer("cutoff_len"), packing=packing),
+        training=_training(run, shared.training, shared.parallel, lora),
+        parallel=shared.parallel,
+        savings=_savings(options),
+    )
+    return job, [*shared.outcomes, *(outcome for outcome in found if not isinstance(outcome, DataSpec))]
+
+
+def _with_ranks(command: Command, site: Site) -> Command:
+    """`llamafactory-cli train` starts torchrun itself, with one rank for each GPU unless it is told otherwise."""
+    if command.launcher in ("torchrun", "deepspeed", "accelerate") or not starts_ranks(command):
+        return command
+    visible = launch.visible_devices(command.env)
+    if visible.value is None and not visible.given and site.this_machine:
+        visible = Setting("GPUs", max(len(site.this_machine.gpus), 1))
+    if visible.value in (0, 1) and not variables(command).boolean("FORCE_TORCHRUN").value:
+        return replace(command, processes=visible.with_value(1), nodes=Setting("NNODES", 1))
+    return ranks_from(command, visible)
+
+
+def _model(run: Invocation) -> ModelSpec:
+    options, exported = run.options, variables(run.command)
+    adapters, bits = names(options.texts("adapter_name_or_path")), options.integer("quantization_bit")
+    attention, added = options.text("flash_attn"), _own_tokens(options)
+    elsewhere = any(exported.boolean(f"USE_{name}_HUB").value for name in ("MODELSCOPE", "OPENMIND"))
+    revision = options.text("model_revision")
+    return ModelSpec(
+        source=options.text("model_name_or_path", "model"),
+        revision=revision.value if revision.given else None,
+        hub="modelscope" if elsewhere else "huggingface",
+        adapters=tuple(adapters.with_value(path) for path in adapters.value or ()),
+        dtype=_dtype(run),
+        quantization_bits=bits,
+        double_quantization=bool(options.boolean("double_quantization").value),
+        upcast="norms" if options.boolean("upcast_layernorm").value else "none",
+        attention=attention.with_value(_ATTENTION.get(attention.value or "")),
+        remote_code=Setting("trust_remote_code", True) if run.before("0.9.2") else options.boolean("trust_remote_code"),
+        rope_scaling=options.get("rope_scaling"),
+        added_tokens=added if added.value else _template_tokens(run),
+        resizes_embedding=bool(
+            added.value or options.get("new_special_tokens_config").value or options.boolean("resize_vocab").value
+        ),
+    )
+
+
+def _own_tokens(options: Parsed) -> Setting[tuple[str, ...]]:
+    lists = [names(options.texts(name)) for name in ("add_tokens", "add_special_tokens", "new_special_tokens")]
+    first = next((setting for setting in lists if setting.value), lists[0])
+    return first.with_value(tuple(token for setting in lists for token in setting.value or ()))
+
+
+def _template_tokens(run: Invocation) -> Setting[tuple[str, ...]]:
+    """The stop words that reach the model. LLaMA-Factory adds them to a tokenizer that lacks them."""
+    template = run.template
+    if template is None or run.subcommand != "train":
+        return UNKNOWN
+    written = "" if run.options.text("stage").value == "pt" else template.text
+    used = (w for i, w in enumerate(template.stop_words) if w in written or (i == 0 and template.replace_eos))
+    return run.options.text("template").with_value(tuple(used))
+
+
+def _dtype(run: Invocation) -> Setting[str]:
+    """Before 0.9.4 the weights were loaded in the precision of the training."""
+    for name, dtype in (("bf16", "bfloat16"), ("pure_bf16", "bfloat16"), ("fp16", "float16")):
+        if run.before("0.9.4") and (setting := run.options.boolean(name)).value:
+            return setting.with_value(dtype)
+    return Setting("weights", "auto")
+
+
+def _lora(run: Invocation, model: ModelSpec) -> Lora | None:
+    options = run.options
+    kind = options.text("finetuning_type").value
+    if kind in ("full", "freeze"):
+        return None
+    targets, saved = names(options.texts("lora_target")), names(options.texts("additional_target"))
+    if model.resizes_embedding and not saved.value:
+        saved = saved.with_value(("embed_tokens", "lm_head"))
+    # A loaded adapter is trained on, with its own targets.
+    resumes = model.adapters and not options.boolean("create_new_adapter").value
+    spelt = targets.with_value("all-linear") if targets.value == ("all",) else targets
+    return Lora(
+        rank=options.integer("lora_rank"),
+        dropout=options.number("lora_dropout"),
+        targets=UNKNOWN if resumes or kind != "lora" else spelt,
+        modules_to_save=saved,
+    )
+
+
+def _training(run: Invocation, training: Training, parallel: Parallel, lora: Lora | None) -> Training:
+    options, stage = run.options, run.options.text("stage").value
+    off, reentrant = options.boolean("disable_gradient_checkpointing"), options.boolean("use_reentrant_gc")
+    sharded = (
+        parallel.stage.value == 3
+        if parallel.engine == "deepspeed"
+        else parallel.engine != "ddp" and run.before("0.9.3")
+    )
+    halved = options.boolean("pure_bf16").value or options.boolean("use_badam").value
+    compares = stage == "kto" or (stage == "dpo" and options.text("pref_loss").value not in ("orpo", "simpo"))
+    searches = training.find_unused
+    return replace(
+        training,
+        upcasts_trained=not halved and not (sharded and not options.integer("quantization_bit").value),
+        checkpointing=training.checkpointing.with_value(not off.value or bool(training.checkpointing.value)),
+        reentrant=reentrant.with_value(reentrant.value is not False and parallel.engine != "fsdp2"),
+        find_unused=searches.with_value(False) if searches.value is None else searches,
+        loss="liger" if options.boolean("enable_liger_kernel").value and stage in ("pt", "sft") else "full",
+        reference_model=compares and (lora is None or bool(options.text("ref_model").value)),
+    )
+
+
+def _packages(options: Parsed) -> Iterator[str]:
+    yield from ("datasets", "peft", "trl")
+    for name, packages in _NEEDS.items():
+        if options.boolean(name).value:
+            yield from packages
+    if options.integer("quantization_bit").value and _uses_bitsandbytes(options):
+        yield "bitsandbytes"
+
+
+def _uses_bitsandbytes(options: Parsed) -> bool:
+    return options.text("quantization_method").value in (None, "bnb", "bitsandbytes")
+
+
+def _savings(options: Parsed) -> dict[Saving, tuple[Edit, ...]]:
+    def setting(name: str, value: object) -> SetOption:
+        return SetOption(options.get(name), value)
+
+    savings: dict[Saving, tuple[Edit, ...]] = {
+        "checkpointing": (setting("disable_gradient_checkpointing", False),),
+        "fused-attention": (setting("flash_attn", "sdpa"),),
+        "lora": (setting("finetuning_type", "lora"), setting("lora_rank", 16), setting("lora_target", "all")),
+        "4-bit": (setting("quantization_bit", 4),),
+    }
+    if options.text("stage").value in ("pt", "sft"):
+        savings["fused-loss"] = (setting("enable_liger_kernel", True),)
+    return savings
+
+
+def _unmodelled(run: Invocation) -> str:
+    options = run.options
+    unusual = [name for name in _UNMODELLED if options.boolean(name).value]
+    unusual += [
+        v for name in ("finetuning_type", "stage") if (v := options.text(name).value) in ("freeze", "oft", "ppo")
+    ]
+    unusual += [] if _uses_bitsandbytes(options) else ["quantization_method"]
+    unusual += [name for name in ("USE_MCA", "USE_RAY") if variables(run.command).boolean(name).value]
+    what = run.subcommand if run.subcommand != "train" else next(iter(unusual), None)
+    if what is None:
+        return ""
+    return Text(
+        f"dryfit has no memory model for LLaMA-Factory's {what}", f"dryfit 没有 LLaMA-Factory {what} 的显存模型"
+    )

@@ -1,0 +1,256 @@
+"""The rules that hold for LLaMA-Factory only."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from dryfit import launch
+from dryfit.context import Context
+from dryfit.edits import Require, SetEnv, SetOption
+from dryfit.errors import Unreadable
+from dryfit.frameworks import trainer
+from dryfit.frameworks.llamafactory import templates
+from dryfit.frameworks.llamafactory.encoder import FactoryEncoder
+from dryfit.frameworks.llamafactory.invocation import PACKAGE, Invocation
+from dryfit.frameworks.llamafactory.program import starts_ranks
+from dryfit.frameworks.llamafactory.refusals import refusals
+from dryfit.frameworks.own_launchers import variables
+from dryfit.frameworks.own_templates import check_markers
+from dryfit.job.spec import Job
+from dryfit.options.source import Sources, last_name
+from dryfit.options.spelling import misspelt, similar
+from dryfit.report import Checked, Evidence, Finding, Fix, Outcome
+from dryfit.text import Text
+
+OPTIONS = Text("LLaMA-Factory's options against each other", "LLaMA-Factory 选项之间的搭配")
+VERSIONS = Text("LLaMA-Factory's own version checks", "LLaMA-Factory 自身的版本检查")
+
+# What each release's `check_dependencies` asks for, on Python 3.10 and later.
+_BAD = "!=4.46.0,!=4.46.1,!=4.46.2,!=4.46.3,!=4.47.0,!=4.47.1,!=4.48.0"
+_PACKAGES = ("transformers", "datasets", "accelerate", "peft", "trl")
+_REQUIRED = {
+    "0.9.0": ">=4.41.2,<=4.45.0 >=2.16.0,<=2.21.0 >=0.30.1,<=0.33.0 >=0.11.1,<=0.12.0 >=0.8.6,<=0.9.6",
+    "0.9.1": ">=4.41.2,<=4.46.1 >=2.16.0,<=3.1.0 >=0.34.0,<=1.0.1 >=0.11.1,<=0.12.0 >=0.8.6,<=0.9.6",
+    "0.9.2": f">=4.41.2,<=4.49.0,{_BAD} >=2.16.0,<=3.2.0 >=0.34.0,<=1.2.1 >=0.11.1,<=0.12.0 >=0.8.6,<=0.9.6",
+    "0.9.3": f">=4.45.0,<=4.52.4,{_BAD},!=4.52.0 >=2.16.0,<=3.6.0 >=0.34.0,<=1.7.0 >=0.14.0,<=0.15.2 >=0.8.6,<=0.9.6",
+    "0.9.4": ">=4.51.0,<=4.57.1 >=2.16.0,<=4.0.0 >=1.3.0,<=1.11.0 >=0.14.0,<=0.17.1 >=0.18.0,<=0.24.0",
+    "0.9.5": ">=4.55.0,<=5.6.0 >=2.16.0,<=4.0.0 >=1.3.0,<=1.15.0 >=0.18.0,<=0.20.0 >=0.18.0,<=0.24.0",
+}
+
+
+def check(run: Invocation, context: Context) -> Iterator[Outcome]:
+    if run.subcommand == "v1":
+        return
+    yield from _versions(run)
+    yield from _json_config(run)
+    yield from _template(run, context)
+    if run.subcommand == "train" and run.options.settings:
+        yield Checked(OPTIONS)
+        yield from _idle(run)
+        yield from refusals(run, context.job)
+        yield from trainer.conflicts(context.job)
+        yield from _launch(context.job)
+        yield from _data(context)
+
+
+def required(run: Invocation) -> list[str]:
+    module = Sources(run.environment).named(f"{PACKAGE}.extras.misc")
+    function = module.find("check_dependencies") if module else None
+    if module is None or function is None:
+        ranges = _REQUIRED.get(str(run.version), "").split()
+        return [name + allowed for name, allowed in zip(_PACKAGES, ranges, strict=False)]
+    calls = (node for node in ast.walk(function.node) if isinstance(node, ast.Call) and node.args)
+    return [module.constant_or(call.args[0], "") for call in calls if last_name(call).endswith("_version")]
+
+
+def _versions(run: Invocation) -> Iterator[Outcome]:
+    if variables(run.command).boolean("DISABLE_VERSION_CHECK").value:
+        return
+    declared = {requirement.name: requirement for requirement in run.environment.requires(PACKAGE)}
+    for text in required(run):
+        try:
+            requirement = Requirement(text)
+        except InvalidRequirement:
+            continue
+        name, version = requirement.name, run.environment.version(requirement.name)
+        if version is None:
+            continue
+        yield Checked(VERSIONS)
+        reported = name in declared and not declared[name].specifier.contains(version, prereleases=True)
+        if not reported and not requirement.specifier.contains(version, prereleases=True):
+            package = run.environment.package(name)
+            place = (str(package.file), package.line) if package and package.line else (None, None)
+            yield Finding(
+                cause="package-version-mismatch",
+                message=Text(
+                    f"the job has {name} {version}, but LLaMA-Factory {run.version} refuses to start without {text}",
+                    f"任务使用 {name} {version}，而 LLaMA-Factory {run.version} 要求 {text}，否则不会启动",
+                ),
+                facts={"package": name, "installed": str(version), "required": str(requirement.specifier)},
+                evidence=(Evidence(f"{name} {version}", *place),),
+                fixes=(
+                    Fix(f"pip install '{text}'", (Require((text,)),)),
+                    Fix(
+                        Text("or try it anyway with DISABLE_VERSION_CHECK=1", "或设置 DISABLE_VERSION_CHECK=1 强行运行")
+                    ),
+                ),
+            )
+
+
+def _json_config(run: Invocation) -> Iterator[Finding]:
+    parser = run.environment.source(f"{PACKAGE}.hparams.parser")
+    if run.config and run.config.suffix == ".json" and parser and b"json.load(Path(" in parser.read_bytes():
+        yield Finding(
+            cause="config-invalid",
+            message=Text(
+                f"LLaMA-Factory {run.version} cannot open a JSON config",
+                f"LLaMA-Factory {run.version} 无法打开 JSON 配置",
+            ),
+            explanation=Text(
+                "It hands the path itself to json.load, which fails with \"object has no attribute 'read'\".",
+                "它把路径直接传给 json.load，报错 “object has no attribute 'read'”。",
+            ),
+            evidence=(Evidence("", str(run.config)), Evidence("read_args", str(parser))),
+            fixes=(
+                Fix(Text("rename the file to .yaml: JSON is valid YAML", "把文件后缀改为 .yaml：JSON 也是合法的 YAML")),
+            ),
+        )
+
+
+def _template(run: Invocation, context: Context) -> Iterator[Outcome]:
+    setting = run.options.text("template")
+    name, known = setting.value, run.template_names
+    if name and known and name not in known:
+        meant = misspelt(name, known)
+        near = meant or ", ".join(similar(name, known)) or "default"
+        yield Finding(
+            cause="unknown-flag",
+            message=Text(
+                f"LLaMA-Factory {run.version} has no template {name}", f"LLaMA-Factory {run.version} 中没有模板 {name}"
+            ),
+            facts={"flag": "template", "value": name} | ({"suggestion": meant} if meant else {}),
+            evidence=(Evidence.of(setting),),
+            fixes=(Fix(Text(f"use {near}", f"改用 {near}"), (SetOption(setting, meant),) if meant else ()),),
+        )
+    elif name and context.job.task not in ("other", "pretrain"):
+        usable = {key: template for key, template in templates.COMMON.items() if key in known or not known}
+        texts = {key: template.text for key, template in {**usable, name: run.template}.items() if template}
+        yield from check_markers(setting, texts, name, context.tokenizer)
+
+
+def _idle(run: Invocation) -> Iterator[Finding]:
+    options = run.options
+    switches = [options.boolean(name) for name in ("do_train", "do_eval", "do_predict")]
+    if options.unknown or any(word.text is None for word in run.command.args):
+        return
+    if not any(switch.value or not switch.known for switch in switches):
+        yield Finding(
+            cause="nothing-trained",
+            message=Text("do_train is off, so the job trains nothing", "do_train 未开启，任务不会训练"),
+            explanation=Text("It loads the model and the data, and exits with 0.", "任务加载模型和数据后即以 0 退出。"),
+            evidence=(Evidence.of(switches[0]),),
+            fixes=(Fix(Text("set do_train to true", "将 do_train 设为 true"), (SetOption(switches[0], True),)),),
+        )
+    for name, cause in (("model_name_or_path", "model-not-found"), ("dataset", "dataset-not-found")):
+        if not (setting := options.get(name)).value and (name != "dataset" or switches[0].value):
+            message = Text(f"the job sets no {name}", f"任务没有设置 {name}")
+            fix = Fix(Text(f"add {name}", f"加上 {name}"))
+            yield Finding(cause=cause, message=message, evidence=(Evidence.of(setting),), fixes=(fix,))
+
+
+def _launch(job: Job) -> Iterator[Finding]:
+    command, deepspeed = job.command, job.option("deepspeed")
+    exported, visible = variables(command), launch.visible_devices(command.env)
+    if command.launcher or any(exported.boolean(name).value for name in ("FORCE_TORCHRUN", "USE_RAY", "USE_MCA")):
+        return
+    if deepspeed.value and job.parallel.processes.value == 1:
+        edits = (SetEnv("FORCE_TORCHRUN", "1"),) if starts_ranks(command) else ()
+        yield Finding(
+            cause="env-var-missing",
+            message=Text(
+                "DeepSpeed needs torchrun, which LLaMA-Factory starts on one GPU only with FORCE_TORCHRUN=1",
+                "DeepSpeed 需要 torchrun，而单卡时 LLaMA-Factory 只有在 FORCE_TORCHRUN=1 时才会启动它",
+            ),
+            facts={"variable": "FORCE_TORCHRUN"},
+            evidence=(Evidence.of(deepspeed), Evidence.of(job.parallel.processes)),
+            fixes=(
+                Fix(
+                    Text("run FORCE_TORCHRUN=1 llamafactory-cli train", "运行 FORCE_TORCHRUN=1 llamafactory-cli train"),
+                    edits,
+                ),
+            ),
+        )
+    elif not starts_ranks(command) and (visible.value or 1) > 1 and not job.option("use_kt").value:
+        yield Finding(
+            cause="gpu-assignment",
+            message=Text(
+                f"{visible.value} GPUs are visible to one process, which LLaMA-Factory refuses",
+                f"单个进程可见 {visible.value} 块 GPU，LLaMA-Factory 不允许这样运行",
+            ),
+            facts={"value": 1, "limit": visible.value},
+            evidence=(Evidence.of(visible),),
+            fixes=(
+                Fix(
+                    Text(
+                        "start it with llamafactory-cli train or torchrun", "用 llamafactory-cli train 或 torchrun 启动"
+                    )
+                ),
+            ),
+        )
+
+
+def _data(context: Context) -> Iterator[Finding]:
+    """What only a whole file shows: a column that no record has, and too little text for one packed row."""
+    scans = [(spec, scan) for spec, scan in context.scans if not isinstance(scan, Unreadable)]
+    for spec, scan in scans:
+        present = {*scan.fields, *(column.path for column in scan.columns)}
+        form = spec.encoder.format if isinstance(spec.encoder, FactoryEncoder) else None
+        if form is None or not present or not present >= set(form.needed.values()):
+            continue
+        if missing := {role: column for role, column in form.optional.items() if column not in present}:
+            role, column = next(iter(missing.items()))
+            yield Finding(
+                cause="dataset-schema",
+                message=Text(
+                    f"LLaMA-Factory reads the column `{column}`, which no record of {spec.source.value} has",
+                    f"LLaMA-Factory 要读取 `{column}` 列，而 {spec.source.value} 的记录中都没有该列",
+                ),
+                explanation=Text(
+                    f"The job stops with KeyError: '{column}'.", f"任务会报错 KeyError: '{column}' 并停止。"
+                ),
+                facts={"column": column, "count": scan.records},
+                evidence=(Evidence.of(spec.source), Evidence("", str(scan.files[0]), record=1)),
+                fixes=(
+                    Fix(
+                        Text(
+                            f"in dataset_info.json, write `columns` with only those that the file has, without {role}",
+                            f"在 dataset_info.json 的 `columns` 中只写文件中存在的列，不要写 {role}",
+                        )
+                    ),
+                ),
+            )
+    limit, training = context.job.sequences.max_length, [scan for spec, scan in scans if spec.role == "train"]
+    packed = context.job.task == "pretrain" and context.job.sequences.packing.value
+    tokens = sum(scan.tokens for scan in training)
+    if packed and len(scans) == len(context.scans) and limit.value and 0 < tokens < limit.value - 1:
+        yield Finding(
+            cause="dataset-empty",
+            message=Text(
+                f"the data's {tokens:,} tokens do not fill one packed row of {limit.value:,}",
+                f"数据共 {tokens:,} 个 token，凑不满一条长度为 {limit.value:,} 的拼接样本",
+            ),
+            explanation=Text(
+                "Packing drops what is left over, so no row remains.", "拼接会丢弃余下的部分，因此一条样本也不剩。"
+            ),
+            facts={"value": tokens, "limit": limit.value},
+            evidence=(Evidence.of(limit), Evidence.of(scans[0][0].source)),
+            fixes=(
+                Fix(
+                    Text("set packing to false", "将 packing 设为 false"),
+                    (SetOption(context.job.option("packing"), False),),
+                ),
+            ),
+        )

@@ -1,0 +1,41 @@
+"""ms-swift 2.x to 4.x: the `swift` and `megatron` commands, and `swift/cli/*.py` under a launcher."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from dryfit.context import Context, Site
+from dryfit.frameworks.base import Match
+from dryfit.frameworks.swift.program import subcommand_of
+from dryfit.job.command import Command
+from dryfit.job.spec import Job
+from dryfit.report import Outcome
+
+NAME = "ms-swift"
+
+
+def recognise(command: Command) -> Match:
+    return Match.PROGRAM if subcommand_of(command) else Match.NO
+
+
+def command_for(config: Mapping[str, object], path: str) -> list[str] | None:
+    if not isinstance(config.get("model"), str) or not {"dataset", "val_dataset", "infer_backend"} & config.keys():
+        return None
+    subcommand = "rlhf" if "rlhf_type" in config else "sft" if "dataset" in config else "infer"
+    return ["megatron" if "micro_batch_size" in config else "swift", subcommand, path]
+
+
+def read(command: Command, site: Site) -> tuple[Job, Iterable[Outcome]]:
+    from dryfit.frameworks.swift.invocation import invoke
+    from dryfit.frameworks.swift.job import build
+
+    run = invoke(command, site.environment)
+    job, outcomes = build(run, site)
+    return job, (*run.outcomes, *outcomes)
+
+
+def check(context: Context) -> Iterable[Outcome]:
+    from dryfit.frameworks.swift import rules
+    from dryfit.frameworks.swift.invocation import invoke
+
+    return rules.check(invoke(context.job.command, context.site.environment), context)

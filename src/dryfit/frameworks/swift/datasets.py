@@ -1,0 +1,193 @@
+"""The data sets that ms-swift's options name, each with its encoder."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from dryfit.artifacts.files import read_json
+from dryfit.errors import Unreadable
+from dryfit.frameworks.own_launchers import variables
+from dryfit.frameworks.own_templates import CLOSE
+from dryfit.frameworks.swift import models, templates
+from dryfit.frameworks.swift.encoder import SwiftEncoder
+from dryfit.frameworks.swift.invocation import Invocation
+from dryfit.frameworks.swift.templates import Template
+from dryfit.job.spec import DataSpec, Job
+from dryfit.options import Parsed
+from dryfit.report import Outcome, Skipped
+from dryfit.setting import Setting
+from dryfit.text import Text
+
+Mode = Literal["answers", "pairs", "labelled", "prompts"]
+
+_MODES: dict[str, Mode] = {
+    "preference": "pairs",
+    "reward": "pairs",
+    "kto": "labelled",
+    "online": "prompts",
+    "generate": "prompts",
+}
+_SUFFIXES = (".jsonl", ".json", ".csv", ".parquet", ".txt", ".arrow")
+_SYNTAX = re.compile(r"(?:\w+::)?(?P<name>(?:[A-Za-z]:[\\/])?[^:]*?)(?::[^#]*)?(?:#\d+)?", re.DOTALL)
+
+
+def read(run: Invocation, job: Job, max_length: int | None) -> tuple[tuple[DataSpec, ...], list[Outcome]]:
+    options, cwd = run.options, run.command.cwd
+    custom = _registers(run, "register_dataset") or options.get("custom_dataset_info").given
+    encoder = None if job.task == "other" or custom else _encoder(run, job, max_length)
+    specs: list[DataSpec] = []
+    skipped: list[Outcome] = []
+    for source, role in _sources(options, job):
+        name = _path_of(source.value, cwd) if source.value else None
+        if name and (cwd / name).is_file():
+            specs.append(DataSpec(source=source.with_value(name), files=(cwd / name,), role=role, encoder=encoder))
+        elif name and (cwd / name).is_dir():
+            # A folder that is named like a registered data set gets that data set's own preprocessor.
+            own = None if models.registers_dataset(Path(name).name, run.environment) else encoder
+            specs.append(DataSpec(source=source.with_value(name), files=(cwd / name,), role=role, encoder=own))
+        elif name and (name.endswith(_SUFFIXES) or name.startswith(("/", "./", "../"))):
+            specs.append(DataSpec(source=source.with_value(name), role=role))
+        else:
+            skipped.append(
+                Skipped(
+                    Text(f"data set {source.value or source.name}", f"数据集 {source.value or source.name}"), _why(name)
+                )
+            )
+    return tuple(replace(spec, csv_nulls=False) for spec in specs), skipped
+
+
+def _sources(options: Parsed, job: Job) -> Iterator[tuple[Setting[str], Literal["train", "eval", "prompts"]]]:
+    for name in ("dataset", "custom_train_dataset_path", "val_dataset", "custom_val_dataset_path"):
+        setting = options.texts(name)
+        role: Literal["train", "eval", "prompts"] = "eval" if "val" in name else "train"
+        for value in setting.value or ((None,) if setting.given and not setting.known else ()):
+            yield setting.with_value(value), "prompts" if job.task == "generate" else role
+
+
+def _path_of(text: str, cwd: Path) -> str:
+    """Without the hub, the subsets and the sample size of `hf::name:subset#500`."""
+    found = _SYNTAX.fullmatch(text)
+    return text if os.path.exists(cwd / text) or found is None else found["name"].strip()  # noqa: PTH110 (any text)
+
+
+def _why(name: str | None) -> Text:
+    if name is None:
+        return Text("its name is known only when the job starts", "其名称要到任务启动时才能确定")
+    return Text(
+        "ms-swift downloads it and may convert it with code of its own; give a local file to have its records checked",
+        "ms-swift 会下载它，并可能用专门的代码转换；改用本地文件即可检查其中的记录",
+    )
+
+
+def _registers(run: Invocation, function: str) -> bool:
+    """Whether a plugin of the user's may call `function`."""
+    for name in ("external_plugins", "custom_register_path"):
+        setting = run.options.texts(name)
+        paths = [run.command.cwd / path for path in setting.value or ()]
+        if (setting.given and not setting.known) or any(_mentions(p, function) for p in paths):
+            return True
+    return False
+
+
+def _mentions(path: Path, name: str) -> bool:
+    return not path.is_file() or name.encode() in path.read_bytes()
+
+
+def is_extended(run: Invocation) -> bool:
+    return _registers(run, "register_template") or _registers(run, "register_model")
+
+
+def new_tokens(run: Invocation) -> Setting[tuple[str, ...]]:
+    setting = run.options.texts("new_special_tokens")
+    tokens = (_text_or_file(token, run, words=True) for token in setting.value or ())
+    return setting.with_value(tuple(token for text in tokens for token in text))
+
+
+def _text_or_file(value: str, run: Invocation, words: bool = False) -> list[str]:
+    path = run.command.cwd / value
+    if not (value.endswith(".txt") and path.is_file()):
+        return [value if words else value.replace("\\n", "\n")]
+    text = path.read_text("utf-8", "replace")
+    return text.split() if words else [text]
+
+
+def template_name(run: Invocation, model: str | None) -> tuple[str | None, bool]:
+    """The template that ms-swift will choose, and whether that is sure or only guessed from the model's name."""
+    given = run.options.text("template", "template_type")
+    if given.given and given.value != "AUTO":
+        return (given.value or "").replace("-", "_") or None, True
+    saved = _saved_arguments(run.command.cwd / (model or ""))
+    if isinstance(saved.get("template"), str):
+        return str(saved["template"]), True
+    model_type = run.options.text("model_type").value
+    if entry := models.registered(model or "", model_type, run.environment):
+        return entry.template(models.short_name(model or "")), True
+    return models.guess_template(model or "", model_type), False
+
+
+def _saved_arguments(folder: Path) -> dict[str, object]:
+    """What an earlier run of ms-swift left beside its checkpoint."""
+    try:
+        return read_json(folder / "args.json") if os.path.isfile(folder / "args.json") else {}  # noqa: PTH113
+    except Unreadable:
+        return {}
+
+
+def _template(run: Invocation, model: str | None, chat: bool) -> Template | None:
+    name, sure = template_name(run, model)
+    template = templates.find(name, run.release, run.environment) if name else None
+    if not chat:
+        return replace(templates.PLAIN, stop_words=template.stop_words if template else ())
+    if run.options.text("template_backend").value == "jinja" or is_extended(run):
+        return None
+    return replace(template, margin=CLOSE) if template and not sure else template
+
+
+def uses_chat_template(run: Invocation) -> bool:
+    chosen = run.options.boolean("use_chat_template")
+    return bool(chosen.value) if chosen.given else run.subcommand != "pt"
+
+
+def _encoder(run: Invocation, job: Job, max_length: int | None) -> SwiftEncoder:
+    options, method = run.options, job.method.value
+    chat = uses_chat_template(run)
+    template = _template(run, job.model.source.value, chat)
+    system, truncation = options.text("system").value, options.text("truncation_strategy").value
+    usual_truncation = "left" if method == "grpo" else "delete"
+    images = variables(run.command).text("ROOT_IMAGE_DIR").value
+    return SwiftEncoder(
+        template=template,
+        mode="answers" if method == "gkd" else _MODES.get(job.task, "answers"),
+        chat=chat,
+        system=None if system is None else _text_or_file(system, run)[0],
+        agent=options.text("agent_template").value or _usual_agent(run, template),
+        loss_scale=_loss_scale(run, method, template),
+        max_length=max_length,
+        truncation=(truncation or usual_truncation).removeprefix("truncation_"),
+        columns=options.mapping("columns").value or {},
+        strict=bool(options.boolean("strict").value),
+        media_folders=(run.command.cwd, *([run.command.cwd / images] if images else [])),
+    )
+
+
+def _usual_agent(run: Invocation, template: Template | None) -> str | None:
+    if run.before("3.3.1"):
+        return "tools_prompt"  # worded otherwise, so lengths carry a margin
+    if template and template.agent_template is None and run.before("4.6"):
+        return "react_en"
+    return None
+
+
+def _loss_scale(run: Invocation, method: str | None, template: Template | None) -> tuple[str, ...]:
+    given = run.options.text("loss_scale")
+    usual = {"pt": "all", "sft": "default", "orpo": "default"}.get(method or "", "last_round")
+    parts = [part for name in ((given.given and given.value) or usual).split("+") for part in name.split("_with_")]
+    thinks = template and template.is_thinking and template.non_thinking_prefix
+    if thinks and not run.before("4.3.1") and not run.options.boolean("disable_ignore_empty_think").value:
+        parts.append("ignore_empty_think")
+    return tuple(parts)

@@ -1,0 +1,253 @@
+"""Records to tokens and labels, as ms-swift's `Template.encode` makes them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from dryfit.frameworks.own_templates import CLOSE, MEDIA, ROUGH, blocks, layout_of, media_list, require_media, tokenized
+from dryfit.frameworks.swift import agents, records
+from dryfit.frameworks.swift.records import Message
+from dryfit.frameworks.swift.templates import Piece, Pieces, Template, from_layout
+from dryfit.job.encoding import Encoded, Mark, Part, Record, Reject, Row, accepted, cut, kept_ids, length
+from dryfit.text import Text
+
+if TYPE_CHECKING:
+    from dryfit.artifacts.tokenizer import Tokenizer
+
+Span = tuple[Piece, bool]  # and whether it is trained
+
+_EMPTY_THOUGHT = re.compile(r"(<think>\s*)?</think>\s*")
+_OUT_OF_ORDER = Text("its roles do not alternate between user and assistant", "user 与 assistant 的角色没有交替出现")
+
+
+@dataclass
+class Turn:
+    query: str = ""
+    prompt: Pieces | None = None  # in place of the template's, where a tool answers
+    answer: list[tuple[str, bool | None]] = field(default_factory=list)  # texts, each with its own `loss` if any
+
+
+@dataclass(frozen=True, kw_only=True)
+class SwiftEncoder:
+    template: Template | None  # None: the tokenizer's chat template stands in
+    mode: Literal["answers", "pairs", "labelled", "prompts"] = "answers"
+    chat: bool = True
+    system: str | None = None
+    agent: str | None = None
+    loss_scale: tuple[str, ...] = ("default",)
+    max_length: int | None = None
+    truncation: str = "delete"
+    columns: Mapping[str, str] = field(default_factory=dict)
+    strict: bool = False
+    media_folders: tuple[Path, ...] = ()
+
+    @property
+    def margin(self) -> float:
+        if self.template is None:
+            return ROUGH
+        inexact = (self.agent or self.template.agent_template) not in (None, *agents.EXACT)
+        return max(self.template.margin, CLOSE * inexact)
+
+    def encode(self, batch: Sequence[Record], tokenizer: Tokenizer | None) -> Encoded:
+        template = self.template or from_layout(layout_of(tokenizer) if tokenizer else None)
+        names = records.renaming(dict.fromkeys(column for record in batch for column in record), self.columns)
+        stops = tuple(word.strip() for word in (*template.stop_words, *template.suffix[-1:]) if isinstance(word, str))
+        stops = tuple(filter(None, (*stops, tokenizer.eos if tokenizer else None)))
+
+        def read(record: Record) -> dict[str, list[Span]]:
+            sides = self._sides({name: record.get(column) for column, name in names.items()})
+            return {side: self._spans(messages, record.get("tools"), template, stops) for side, messages in sides}
+
+        encoded = Encoded()
+        spans = list(accepted(batch, read, encoded))
+        # ms-swift logs a bad record and goes on without it.
+        encoded.rejections = [rejection._replace(fatal=self.strict) for rejection in encoded.rejections]
+        if tokenizer:
+            encoded.rows = list(self._rows(spans, template, tokenizer))
+            encoded.stops = {ids[-1] for ids in tokenizer.encode(stops) if ids}
+        return encoded
+
+    def _sides(self, row: Record) -> list[tuple[str, list[Message]]]:
+        messages = records.messages_of(row)
+        self._check_media(row, messages)
+        if self.mode == "pairs":
+            return [("chosen", messages), ("rejected", records.rejected_of(row, messages))]
+        if self.mode == "labelled" and row.get("label") is None:
+            raise Reject(
+                Text("it has no label, so KTO takes it as undesirable", "缺少 label，KTO 会把它当作不合意的样本")
+            )
+        if self.mode == "prompts" and messages[-1]["role"] == "assistant":
+            messages = messages[:-1]
+        return [("", messages)]
+
+    def _check_media(self, row: Record, messages: list[Message]) -> None:
+        """Placeholders that are missing are added by ms-swift; those left over stay in the text."""
+        for column, tag in MEDIA.items():
+            if items := media_list(row.get(column)):
+                require_media(items, self.media_folders, self.strict)
+                if sum(message["content"].count(tag) for message in messages) > len(items):
+                    reason = Text(f"it has more {tag} placeholders than {column}", f"{tag} 占位符比 {column} 多")
+                    raise Reject(reason, "media-token-mismatch")
+
+    def _spans(self, messages: list[Message], tools: object, template: Template, stops: tuple[str, ...]) -> list[Span]:
+        system = messages[0]["content"] if messages and messages[0]["role"] == "system" else None
+        turns = self._turns(messages[system is not None :], template)
+        if self.chat:
+            system = self._system(system, tools, turns[0], template)
+            self._think(turns, template)
+        turns = turns if template.chat_sep is not None else turns[-1:]
+        everything = "all" in self.loss_scale and self.mode != "prompts"
+        opening = template.system_prefix if system and self.chat and template.system_prefix else template.prefix
+        spans = [(_fill(piece, system or "", "", 0), everything) for piece in opening]
+        for number, turn in enumerate(turns):
+            last = turn is turns[-1]
+            prompt = turn.prompt or [p for p in template.prompt if last or "{{SYSTEM}}" not in p]
+            spans += [(_fill(piece, system or "", turn.query, number), everything) for piece in prompt]
+            spans += self._answer(turn, last)
+            if not last and turns[number + 1].prompt is None:
+                spans += [(piece, everything) for piece in template.chat_sep or ()]
+            elif last and turn.answer and not turn.answer[-1][0].endswith(stops):
+                spans += [(piece, True) for piece in template.suffix]
+        return _merged(spans)
+
+    def _turns(self, messages: list[Message], template: Template) -> list[Turn]:
+        agent = self.agent or template.agent_template
+        turns: list[Turn] = []
+        for role, run in groupby(messages, key=lambda message: message["role"]):
+            group = list(run)
+            contents = [message["content"] for message in group]
+            if role == "user" and not (turns and not turns[-1].answer):
+                turns.append(Turn("".join(contents)))
+            elif role in ("assistant", "tool_call"):
+                turns = turns or [Turn()]
+                texts = contents if role == "assistant" else [agents.calls(agent, contents)]
+                turns[-1].answer += [(text, message.get("loss")) for text, message in zip(texts, group, strict=False)]
+            elif role == "tool" and turns and turns[-1].answer:
+                call, loss = turns[-1].answer[-1]
+                call, prompt = agents.results(agent, template, call, contents)
+                turns[-1].answer[-1] = (call, loss)
+                turns.append(Turn(prompt=prompt))
+            elif role == "tool" and turns:  # a result that no call asked for joins the user's message
+                turns[-1].query += "".join(contents)
+            else:
+                raise Reject(_OUT_OF_ORDER)
+        if not turns:
+            raise Reject(_OUT_OF_ORDER)
+        return turns
+
+    def _system(self, system: str | None, tools: object, first: Turn, template: Template) -> str | None:
+        if system is not None and not template.system_prefix and "{{SYSTEM}}" not in str(template):
+            reason = Text(
+                "it has a system message, which the template does not take", "记录含 system 消息，而模板不支持"
+            )
+            raise Reject(reason, "chat-template-error")
+        if system is None:
+            system = template.default_system if self.system is None else self.system
+        if tools and tools != "[]":
+            system, first.query = agents.with_tools(self.agent or template.agent_template, tools, system, first.query)
+        return system
+
+    def _think(self, turns: list[Turn], template: Template) -> None:
+        """A thinking model's answers open with an empty thought. Turns that are not trained lose theirs."""
+        only_last = "last_round" in self.loss_scale or self.mode == "prompts"
+        for turn in turns:
+            if turn.answer:
+                text, loss = turn.answer[0]
+                if only_last and turn is not turns[-1]:
+                    if template.is_thinking:
+                        text = template.history_thinking_prefix + text.split("</think>")[-1].strip()
+                elif not text.startswith(("<think>", template.non_thinking_prefix)):
+                    text = template.non_thinking_prefix + text
+                turn.answer[0] = (text, loss)
+
+    def _answer(self, turn: Turn, last: bool) -> Iterator[Span]:
+        for text, loss in turn.answer:
+            trained = (last or "last_round" not in self.loss_scale) if loss is None else bool(loss)
+            empty = _EMPTY_THOUGHT.match(text) if "ignore_empty_think" in self.loss_scale else None
+            if empty:
+                yield empty[0], False
+            yield text[empty.end() if empty else 0 :], trained and self.mode != "prompts"
+
+    def _rows(
+        self, batch: list[tuple[int, dict[str, list[Span]]]], template: Template, tokenizer: Tokenizer
+    ) -> Iterator[Row]:
+        pieces = [piece for _, sides in batch for spans in sides.values() for piece, _ in spans]
+        texts = tokenized((piece for piece in (*pieces, *template.suffix) if isinstance(piece, str)), tokenizer)
+
+        def ids(piece: Piece) -> list[int]:
+            return texts[piece] if isinstance(piece, str) else _named_ids(piece, tokenizer)
+
+        ending = [token for piece in template.suffix for token in ids(piece)]
+        start = [(_leading(tokenizer), Mark("all" in self.loss_scale))] if template.auto_add_bos else []
+        for index, sides in batch:
+            rows = {
+                side: _with_endings([*start, *((ids(piece), Mark(trained)) for piece, trained in spans)], ending)
+                for side, spans in sides.items()
+            }
+            long = self.max_length is not None and max(map(length, rows.values())) > self.max_length
+            for side, parts in rows.items():
+                for fitted in self._fit(parts) if long else [parts]:
+                    yield Row(index, _first_masked(fitted), side, dropped=long and self.truncation == "delete")
+
+    def _fit(self, parts: list[Part]) -> list[Sequence[Part]]:
+        if self.truncation == "delete":
+            return [parts]
+        if self.truncation != "split":
+            return [cut(parts, self.max_length, "end" if self.truncation == "left" else "start")]
+        return blocks(kept_ids(parts), self.max_length or 1)
+
+
+def _fill(piece: Piece, system: str, query: str, number: int) -> Piece:
+    if not isinstance(piece, str) or "{{" not in piece:
+        return piece
+    piece = piece.replace("{{ROUND0}}", str(number)).replace("{{ROUND1}}", str(number + 1))
+    return piece.replace("{{SYSTEM}}", system).replace("{{QUERY}}", query)
+
+
+def _merged(spans: list[Span]) -> list[Span]:
+    """Neighbouring texts with the same loss are tokenized as one."""
+    merged: list[Span] = []
+    for piece, trained in spans:
+        if merged and isinstance(piece, str) and isinstance(merged[-1][0], str) and merged[-1][1] == trained:
+            merged[-1] = (merged[-1][0] + piece, trained)
+        elif piece:
+            merged.append((piece, trained))
+    return merged
+
+
+def _named_ids(piece: tuple[int | str, ...], tokenizer: Tokenizer) -> list[int]:
+    found = (t if isinstance(t, int) else tokenizer.token_id(tokenizer.special.get(t[:-3])) for t in piece)
+    return [token for token in found if token is not None]
+
+
+def _leading(tokenizer: Tokenizer) -> list[int]:
+    """What the tokenizer itself puts before a text."""
+    (whole,), (bare,) = tokenizer.encode(["a"], special=True), tokenizer.encode(["a"])
+    return whole[: whole.index(bare[0])] if bare and bare[0] in whole else []
+
+
+def _with_endings(parts: list[Part], ending: list[int]) -> list[Part]:
+    """The separator after a trained answer is trained too, as far as it equals the template's suffix."""
+    result: list[Part] = []
+    runs = groupby((part for part in parts if part[0]), key=lambda part: part[1])
+    for mark, run in runs:
+        ids = [token for tokens, _ in run for token in tokens]
+        if mark == Mark.MASKED and result and ids[: len(ending)] == ending:
+            result[-1] = ([*result[-1][0], *ending], Mark.TRAINED)
+            ids = ids[len(ending) :]
+        result.append((ids, mark))
+    return result
+
+
+def _first_masked(parts: Sequence[Part]) -> Sequence[Part]:
+    """Nothing predicts a row's first token."""
+    first = next((i for i, (_, mark) in enumerate(parts) if mark <= Mark.TRAINED), None)
+    if first is None or parts[first][1] == Mark.MASKED:
+        return parts
+    ids = parts[first][0]
+    return [*parts[:first], (ids[:1], Mark.MASKED), (ids[1:], Mark.TRAINED), *parts[first + 1 :]]

@@ -1,0 +1,250 @@
+"""Which of ms-swift's programs a command starts, on which release, and with which options."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from packaging.version import InvalidVersion, Version
+
+from dryfit.artifacts.environment import Environment
+from dryfit.causes import defects_swift as known
+from dryfit.edits import RemoveOption, RenameOption
+from dryfit.frameworks import trainer
+from dryfit.frameworks.swift.program import OLD_RLHF, TRAINING, subcommand_of
+from dryfit.job.command import Command, Word
+from dryfit.options import Flag, Parsed, Schema, assumed, children, from_dataclasses, parse_config, parse_flags
+from dryfit.options import read_config as read_file
+from dryfit.options.flags import is_flag
+from dryfit.report import Evidence, Finding, Fix, Outcome, Skipped
+from dryfit.setting import Origin, Setting
+from dryfit.text import Text
+
+_CLASSES = {
+    "sft": ("SftArguments", "TrainArguments"),
+    "pt": ("PretrainArguments", "PtArguments", "TrainArguments"),
+    "rlhf": ("RLHFArguments",),
+    "infer": ("InferArguments",),
+    "deploy": ("DeployArguments",),
+    "rollout": ("RolloutArguments", "DeployArguments"),
+    "export": ("ExportArguments",),
+    "eval": ("EvalArguments",),
+    "app": ("AppArguments",),
+    "sample": ("SamplingArguments",),
+    "megatron sft": ("MegatronSftArguments", "MegatronTrainArguments"),
+    "megatron pt": ("MegatronPretrainArguments", "MegatronTrainArguments"),
+    "megatron rlhf": ("MegatronRLHFArguments",),
+    "megatron export": ("MegatronExportArguments",),
+}
+_MODULES = ("swift.arguments", "swift.llm.argument", "swift.llm.utils.argument", "swift.megatron.arguments")
+
+# The options that dryfit reads, with their latest defaults, for a job whose ms-swift is not at hand.
+_DEFAULTS: dict[str, object] = {
+    **dict.fromkeys(("model", "model_type", "model_id_or_path", "template", "system", "attn_impl"), str),
+    **dict.fromkeys(("max_length", "quant_bits", "gradient_accumulation_steps", "max_new_tokens"), int),
+    **dict.fromkeys(("fp16", "bf16", "use_chat_template", "use_logits_to_keep", "use_flash_attn"), bool),
+    **dict.fromkeys(("dataset", "val_dataset", "adapters", "modules_to_save", "new_special_tokens"), ()),
+    **dict.fromkeys(("packing", "padding_free", "streaming", "strict", "use_hf", "ignore_args_error"), False),
+    **dict.fromkeys(("sft_type", "train_type", "tuner_type"), "lora"),
+    **dict.fromkeys(("per_device_train_batch_size", "per_device_eval_batch_size", "sequence_parallel_size"), 1),
+    "torch_dtype": Flag("torch_dtype", type=str, choices=("bfloat16", "float16", "float32")),
+    "rlhf_type": "dpo",
+    "eval_strategy": str,
+    "gradient_checkpointing": True,
+    "bnb_4bit_use_double_quant": True,
+    "target_modules": ("all-linear",),
+    "lora_rank": 8,
+    "lora_dropout": 0.05,
+    "num_generations": 8,
+    "max_completion_length": 512,
+    "split_dataset_ratio": 0.0,
+}
+# The defaults that differed before each of these releases.
+_EARLIER: dict[str, dict[str, object]] = {
+    "3.6": {"split_dataset_ratio": 0.01},
+    "3.2.2": {"gradient_accumulation_steps": 1},
+    "3.0": {"max_length": 2048, "gradient_accumulation_steps": None, "target_modules": ("DEFAULT",)},
+}
+
+
+@dataclass(frozen=True)
+class Invocation:
+    subcommand: str
+    releases: tuple[Version, ...]  # that it may run on, oldest first
+    options: Parsed
+    command: Command  # with the variables that its YAML file sets
+    environment: Environment  # with the clone that it is started from
+    home: Origin
+    outcomes: tuple[Outcome, ...]
+
+    @property
+    def release(self) -> Version:
+        return self.releases[-1]
+
+    def before(self, version: str) -> bool:
+        return self.release < Version(version)
+
+
+def versions_of(environment: Environment) -> dict[str, Version | None]:
+    versions = {name: environment.version(name) for name in ("ms-swift", *known.PACKAGES)}
+    return {**versions, "ms-swift": versions["ms-swift"] or _clone_version(environment)}
+
+
+def _clone_version(environment: Environment) -> Version | None:
+    path = environment.source("swift.version")
+    found = re.search(r"__version__ = '(.+)'", path.read_text("utf-8")) if path else None
+    try:
+        return Version(found[1]) if found else None
+    except InvalidVersion:
+        return None
+
+
+def invoke(command: Command, environment: Environment) -> Invocation:
+    subcommand, words = subcommand_of(command) or ("", ())
+    environment = _with_clone(command, environment)
+    named, words = _config_word(words)
+    config = read_file(command.cwd / named.text) if named and named.text else {}
+    if block := config.pop("ENV", None):
+        variables = {name: setting.with_value(str(setting.value)) for name, setting in children(block).items()}
+        command = replace(command, env={**variables, **command.env})
+    written = {*config, *(_flag_name(word) for word in words if is_flag(word))}
+    versions = versions_of(environment)
+    releases = known.possible_releases(versions, written if subcommand in (*TRAINING, "infer") else ())
+    if subcommand in OLD_RLHF and not versions["ms-swift"]:
+        releases = releases[:1] if releases[0].major == 2 else releases
+
+    schema = installed(subcommand, environment) or _tabled(subcommand, releases, versions["ms-swift"], environment)
+    options = _parse(config, words, schema, releases)
+    if options.boolean("ignore_args_error").value:
+        options = _parse(config, words, replace(schema, lenient=True), releases)
+    outcomes = [*options.outcomes, *_form(command, subcommand, named, releases)]
+    if not any(flag.file for name, flag in schema.flags.items() if name == "dataset"):
+        outcomes.append(_assumption(releases, versions["ms-swift"]))
+    home = Origin("flag")
+    if config and named and named.text:
+        home = Origin("json" if named.text.endswith(".json") else "yaml", str(command.cwd / named.text))
+    return Invocation(subcommand, releases, options, command, environment, home, tuple(outcomes))
+
+
+def _with_clone(command: Command, environment: Environment) -> Environment:
+    program = command.cwd / (command.program.text or "")
+    root = next((folder.parent for folder in program.parents if folder.name == "swift"), None)
+    if command.kind != "script" or root is None or environment.has("ms-swift") or not program.is_file():
+        return environment
+    return replace(environment, paths=(*environment.paths, root))
+
+
+def _flag_name(word: Word) -> str:
+    return (word.text or word.prefix).partition("=")[0].lstrip("-").replace("-", "_")
+
+
+def _config_word(words: tuple[Word, ...]) -> tuple[Word | None, tuple[Word, ...]]:
+    """The YAML or JSON file, and the other words."""
+    if words and words[0].raw.strip("'\"").endswith((".yaml", ".yml", ".json")) and not is_flag(words[0]):
+        return words[0], words[1:]
+    at = next((i for i, word in enumerate(words[:-1]) if word.text == "--config"), None)
+    return (None, words) if at is None else (words[at + 1], words[:at] + words[at + 2 :])
+
+
+def installed(subcommand: str, environment: Environment) -> Schema | None:
+    names = _CLASSES.get("rlhf" if subcommand in OLD_RLHF else subcommand, ())
+    modules = [module for module in _MODULES if ("megatron" in module) == ("megatron" in subcommand)]
+    schemas = (from_dataclasses(environment, f"{module}:{name}") for module in modules for name in names)
+    schema = next(filter(None, schemas), None)
+    if schema and not schema.complete and subcommand in TRAINING:  # a clone, without transformers beside it
+        return trainer.arguments(environment, seq2seq=True) | schema
+    return schema
+
+
+def _tabled(subcommand: str, releases: Sequence[Version], listed: Version | None, environment: Environment) -> Schema:
+    names = [name for name in known.lifetimes() if any(known.takes(release, name) for release in releases)]
+    inherited = trainer.arguments(environment, seq2seq=True)
+    defaults = {name: value for name, value in _DEFAULTS.items() if name in names or name in inherited}
+    schema = inherited | Schema({name: Flag(name) for name in names}) | assumed(defaults)
+    for first, earlier in _EARLIER.items():
+        if releases[-1] < Version(first):
+            schema = schema.with_defaults(earlier)
+    released = listed is not None and listed <= known.LATEST and not listed.is_devrelease
+    return replace(schema, complete=released and inherited.complete and subcommand in (*TRAINING, "infer"))
+
+
+def _parse(
+    config: Mapping[str, Setting[object]], words: Sequence[Word], schema: Schema, releases: Sequence[Version]
+) -> Parsed:
+    inherited = trainer.renames(schema)
+
+    def renamed(setting: Setting[object]) -> Fix | None:
+        name = setting.name
+        if not known.takes(releases[-1], name):
+            new = known.spelling(name, setting.value, releases[-1])
+        elif name in inherited and schema.complete:
+            new = (successor, setting.value) if (successor := inherited[name]) else None
+        else:
+            return None
+        if new is None or new[0] not in schema:
+            return _removal(setting, releases[-1])
+        edit = RenameOption(setting, new[0], None if new[1] == setting.value else new[1])
+        return Fix(known.describe_edits([edit]), (edit,))
+
+    flags = parse_flags(words, schema, renames=renamed)
+    return parse_config(config, schema, renames=renamed) | flags if config else flags
+
+
+def _removal(setting: Setting[object], release: Version) -> Fix:
+    """A flag that is newer than the release calls for an upgrade, so removing it is not automatic."""
+    first, _ = known.lifetimes().get(setting.name, (release, None))
+    if first > release:
+        name = setting.name
+        return Fix(
+            Text(
+                f"install ms-swift {first} or later, or remove {name}",
+                f"安装 ms-swift {first} 或更高版本，或删除 {name}",
+            )
+        )
+    edit = RemoveOption(setting)
+    return Fix(known.describe_edits([edit]), (edit,))
+
+
+def _form(command: Command, subcommand: str, config: Word | None, releases: Sequence[Version]) -> Iterator[Outcome]:
+    """The ways of starting a job that only some releases have."""
+    name, word = known.describe(releases), config or command.program
+    flagged = any(word.text == "--config" for word in command.args)
+    if config and config.text is None:
+        yield Skipped(
+            config.raw, Text("the file's name is known only when the job starts", "文件名要到任务启动时才能确定")
+        )
+    if subcommand in OLD_RLHF and releases[0].major > 2:
+        typed, right = f"swift {subcommand}", f"swift rlhf --rlhf_type {subcommand}"
+    elif config and flagged and releases[0] >= Version("4.1"):
+        typed, right = "--config", f"swift {subcommand} {config.raw}"
+    elif config and Version("3.10") <= releases[0] <= releases[-1] < Version("4.1") and not flagged:
+        typed, right = config.raw, f"swift {subcommand} --config {config.raw}"
+    elif config and releases[-1] < Version("3.10"):
+        typed, right = config.raw, f"swift {subcommand} --model ... --dataset ..."
+    else:
+        return
+    yield Finding(
+        cause="unknown-flag",
+        message=Text(f"{name} does not take {typed}", f"{name.zh} 不接受 {typed}"),
+        facts={"flag": typed},
+        evidence=(Evidence(typed, word.file, word.line),),
+        fixes=(Fix(Text(f"write {right}", f"改为 {right}")),),
+    )
+
+
+def _assumption(releases: Sequence[Version], listed: Version | None) -> Skipped:
+    check, latest = Text("ms-swift's own source", "ms-swift 的源码"), releases[-1]
+    if listed:
+        reason = Text(
+            f"flags, defaults and templates come from dryfit's tables for {latest}; --python reads the installed ones",
+            f"参数、默认值和模板取自 dryfit 内置的 {latest} 版本表；使用 --python 可读取已安装的版本",
+        )
+        return Skipped(check, reason)
+    name = known.describe(releases)
+    reason = Text(
+        f"no version is given; the job's flags and packages fit {name}, and the defaults of {latest} were assumed. "
+        "Pass --python or --requirements",
+        f"未给出版本；任务的参数和依赖符合 {name.zh}，已假定 {latest} 的默认值。请传入 --python 或 --requirements",
+    )
+    return Skipped(check, reason)

@@ -1,0 +1,366 @@
+"""ms-swift's options as a `Job`, with what its `__post_init__` methods make of them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from dryfit import launch
+from dryfit.artifacts.model import Model
+from dryfit.causes import defects
+from dryfit.causes.defects_swift import RESPELT
+from dryfit.context import Context, Site
+from dryfit.edits import Edit, SetOption
+from dryfit.frameworks import trainer
+from dryfit.frameworks.own_launchers import ranks_from, variables
+from dryfit.frameworks.swift import datasets
+from dryfit.frameworks.swift.invocation import Invocation, versions_of
+from dryfit.frameworks.swift.program import OLD_RLHF, TRAINING
+from dryfit.job.command import Command
+from dryfit.job.spec import Job, Lora, ModelSpec, Parallel, Saving, Sequences, Task, Training
+from dryfit.options import Parsed
+from dryfit.report import Outcome
+from dryfit.setting import UNKNOWN, Setting
+from dryfit.text import Text
+
+NAME = "ms-swift"
+TUNER = ("tuner_type", "train_type", "sft_type")
+
+_TASKS: dict[str, Task] = {
+    **dict.fromkeys(("dpo", "cpo", "orpo", "simpo"), "preference"),
+    **dict.fromkeys(("grpo", "ppo", "gkd"), "online"),
+    **{"sft": "sft", "pt": "pretrain", "kto": "kto", "rm": "reward", "infer": "generate"},
+}
+_DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "AUTO": None}
+_PRESET = re.compile(r"zero([0-3])(_offload)?")
+_WEIGHTS = {"all-embedding": ("embed_tokens", "lm_head"), "EMBEDDING": ("embed_tokens",), "all-norm": (), "LN": ()}
+
+
+def build(run: Invocation, site: Site) -> tuple[Job, list[Outcome]]:
+    method = _method(run)
+    job = Job(
+        framework=NAME,
+        task=_task(run, method.value),
+        command=_with_ranks(run),
+        method=method,
+        options=run.options.settings,
+        home=run.home,
+        packages=(NAME, "transformers"),
+        model=_model(run),
+    )
+    model = Context(job, site).model if job.model.source.value else None
+    sequences = _sequences(run, job.task, model)
+    data, outcomes = datasets.read(run, job, sequences.max_length.value)
+    job = replace(job, sequences=sequences, data=data, unmodelled=_unmodelled(run, job))
+    if run.subcommand not in (*TRAINING, *OLD_RLHF):
+        tensor = run.options.integer("vllm_tensor_parallel_size", "tensor_parallel_size", "sglang_tp_size")
+        parallel = Parallel(processes=job.command.processes, nodes=job.command.nodes)
+        return replace(job, parallel=replace(parallel, tensor=tensor) if job.task == "generate" else parallel), outcomes
+
+    options = _effective(run, job, model)
+    shared = trainer.read_trainer(options, job.command, run.environment)
+    job = replace(job, lora=_lora(run), parallel=_parallel(run, shared.parallel))
+    job = replace(
+        job,
+        options={**options.settings, "deepspeed": run.options.get("deepspeed"), "fsdp": run.options.get("fsdp")},
+        packages=tuple(dict.fromkeys((NAME, *shared.packages, *_packages(run, job)))),
+        model=replace(job.model, device_map=_device_map(run, job)),
+        training=_training(run, job, shared.training, _weights_dtype(job.model.dtype.value, model)),
+        savings=_savings(run, job),
+    )
+    return job, [*outcomes, *shared.outcomes]
+
+
+def _method(run: Invocation) -> Setting[str]:
+    """The trainer that runs."""
+    chosen = run.options.text("rlhf_type")
+    return chosen if run.subcommand == "rlhf" else Setting("subcommand", run.subcommand)
+
+
+def _task(run: Invocation, method: str | None) -> Task:
+    head = run.options.text("task_type").value not in (None, "causal_lm") or run.options.get("num_labels").given
+    return "other" if head and method != "rm" else _TASKS.get(method or "", "other")
+
+
+def _with_ranks(run: Invocation) -> Command:
+    """The `swift` command starts torchrun itself when either variable is set."""
+    command = run.command
+    if command.launcher in ("torchrun", "deepspeed", "accelerate"):
+        return command
+    waits = any("nproc" in name.lower() for word in command.args for name in word.missing)
+    alone = Setting("NPROC_PER_NODE", None, known=False) if waits else Setting("NPROC_PER_NODE", 1)
+    return ranks_from(command, alone)
+
+
+def _model(run: Invocation) -> ModelSpec:
+    options = run.options
+    written = options.texts("adapters", "ckpt_dir")
+    # A server names its adapters: `--adapters lora1=path`.
+    adapters = tuple(written.with_value(path.rpartition("=")[2]) for path in written.value or ())
+    source = options.text("model", "model_id_or_path")
+    if source.value is None and source.known and adapters:
+        source, adapters = adapters[0], adapters[1:]
+    huggingface = options.boolean("use_hf").value or variables(run.command).boolean("USE_HF").value
+    bits, tokens = options.integer("quant_bits", "quantization_bit"), datasets.new_tokens(run)
+    return ModelSpec(
+        source=source,
+        revision=options.text("model_revision").value,
+        hub="huggingface" if huggingface else "modelscope",
+        adapters=adapters if written.name == "adapters" else (),
+        dtype=_dtype(run),
+        quantization_bits=bits.with_value(bits.value or None),
+        double_quantization=bool(options.boolean("bnb_4bit_use_double_quant").value),
+        attention=_attention(options),
+        remote_code=Setting("trust_remote_code", True),
+        rope_scaling=options.get("rope_scaling"),
+        added_tokens=tokens,
+        resizes_embedding=bool(tokens.value),
+    )
+
+
+def _dtype(run: Invocation) -> Setting[str]:
+    dtype = run.options.text("torch_dtype", "dtype")
+    if name := _DTYPES.get(dtype.value or "", dtype.value):
+        return dtype.with_value(name)
+    for half in ("bf16", "fp16"):
+        if run.before("3.3.1") and run.options.boolean(half).value:
+            return dtype.with_value(_DTYPES[half])
+    return dtype.with_value("auto") if dtype.known else dtype
+
+
+def _weights_dtype(dtype: str | None, model: Model | None) -> str | None:
+    if dtype != "auto":
+        return dtype
+    config = {**model.text_config, **model.config} if model else {}
+    return config.get("dtype") or config.get("torch_dtype")
+
+
+def _attention(options: Parsed) -> Setting[str]:
+    old = options.boolean("use_flash_attn")
+    if old.given:
+        return old.with_value("flash_attention_2" if old.value else "eager")
+    attention = options.text("attn_impl")
+    return attention.with_value("flash_attention_2") if attention.value == "flash_attn" else attention
+
+
+def _sequences(run: Invocation, task: Task, model: Model | None) -> Sequences:
+    options = run.options
+    limit = options.integer("max_length")
+    if limit.known and not limit.value:
+        limit = limit.with_value(options.integer("max_model_len").value or (model and model.number("positions")))
+        limit = replace(limit, known=limit.value is not None)
+    elif limit.value == -1:
+        limit = limit.with_value(None)
+    packing = options.boolean("packing")
+    flat = packing.value or options.boolean("padding_free").value
+    # `swift infer` lowers max_new_tokens to what the model has room for, so it cannot overrun.
+    new_tokens = options.integer("max_completion_length") if task == "online" else UNKNOWN
+    return Sequences(
+        max_length=limit,
+        new_tokens=new_tokens,
+        packing=packing,
+        positions_restart=bool(flat),
+        padding="none" if flat else "longest",
+    )
+
+
+def _effective(run: Invocation, job: Job, model: Model | None) -> Parsed:
+    """The options as they reach TrainingArguments."""
+    options = run.options
+    batch = options.integer("batch_size", "per_device_train_batch_size")
+    batch = batch.with_value(1) if batch.known and not batch.value else batch
+    steps = options.integer("gradient_accumulation_steps")
+    if steps.known and steps.value is None:
+        ranks = (job.command.processes.value or 0) * (job.command.nodes.value or 0) * (batch.value or 0)
+        steps = steps.with_value(math.ceil(16 / ranks)) if ranks else replace(steps, known=False)
+    checkpointing = options.boolean("gradient_checkpointing")
+    evaluating = options.text("eval_strategy", "evaluation_strategy")
+    has_data = options.texts("val_dataset", "cached_val_dataset").value or options.number("split_dataset_ratio").value
+    strategy = (evaluating.value or options.text("save_strategy").value) if has_data else "no"
+    changed: dict[str, Setting[object]] = {
+        "per_device_train_batch_size": batch,
+        "gradient_accumulation_steps": steps,
+        "gradient_checkpointing": checkpointing.with_value(checkpointing.value is not False),
+        "eval_strategy": evaluating.with_value(strategy),
+        "evaluation_strategy": evaluating.with_value(strategy),
+        "deepspeed": _deepspeed(options.get("deepspeed")),
+        **_halves(run, _weights_dtype(job.model.dtype.value, model)),
+        **_fsdp(run),
+    }
+    return Parsed({**options.settings, **changed})
+
+
+def _halves(run: Invocation, dtype: str | None) -> dict[str, Setting[object]]:
+    """Mixed precision follows the weights, and float32 weights get fp16. Older releases overrule the two flags."""
+    halves: dict[str, Setting[object]] = {}
+    for name, dtypes in (("fp16", ("float16", "float32")), ("bf16", ("bfloat16",))):
+        setting = run.options.boolean(name)
+        if not setting.given or run.before("3.3.1"):
+            on = dtype in dtypes and not (run.before("3.0") and dtype == "float32")
+            setting = replace(setting.with_value(on if dtype else None), known=dtype is not None)
+        halves[name] = setting
+    return halves
+
+
+def _deepspeed(setting: Setting[object]) -> Setting[object]:
+    """The presets leave every size at "auto", so only the stage and the offloading matter."""
+    preset = _PRESET.fullmatch(RESPELT["deepspeed"].get(str(setting.value), str(setting.value)))
+    if preset is None:
+        return setting
+    zero: dict[str, object] = {"stage": int(preset[1])}
+    for part in ("optimizer", "param")[: int(preset[1]) - 1] if preset[2] else ():
+        zero[f"offload_{part}"] = {"device": "cpu"}
+    return setting.with_value({"zero_optimization": zero})
+
+
+def _fsdp(run: Invocation) -> dict[str, Setting[object]]:
+    """From 3.12 on, `--fsdp` names a preset or a file that holds the strategy and its config."""
+    fsdp = run.options.get("fsdp")
+    if run.before("3.12") or not fsdp.given:
+        return {}
+    return {"fsdp": fsdp.with_value("full_shard auto_wrap"), "fsdp_config": fsdp.with_value({"fsdp_version": 2})}
+
+
+def _lora(run: Invocation) -> Lora | None:
+    options = run.options
+    if options.text(*TUNER).value == "full":
+        return None
+    targets, pattern = options.texts("target_modules", "lora_target_modules"), options.text("target_regex")
+    names = set(targets.value or ())
+    spelt: Setting[tuple[str, ...] | str] = targets
+    if pattern.value:
+        spelt = pattern
+    elif names in ({"all-linear"}, {"ALL"}):
+        spelt = targets.with_value("all-linear")
+    elif options.text(*TUNER).value != "lora" or any(name.startswith("all-") or name.isupper() for name in names):
+        spelt = UNKNOWN
+    saved = options.texts("modules_to_save", "lora_modules_to_save")
+    return Lora(
+        rank=options.integer("lora_rank"),
+        dropout=options.number("lora_dropout", "lora_dropout_p"),
+        targets=spelt,
+        modules_to_save=saved.with_value(tuple(n for name in saved.value or () for n in _WEIGHTS.get(name, (name,)))),
+        dtype="bfloat16" if options.text("lora_dtype").value in ("bfloat16", "bf16") else "float32",
+    )
+
+
+def _parallel(run: Invocation, parallel: Parallel) -> Parallel:
+    options = run.options
+    tensor = options.integer("deepspeed_autotp_size")
+    flat = bool(options.boolean("padding_free").value or options.boolean("packing").value)
+    return replace(
+        parallel,
+        sequence=options.integer("sequence_parallel_size"),
+        ring_attention=flat and not run.before("3.9"),
+        tensor=tensor if tensor.value else parallel.tensor,
+    )
+
+
+def gpus_per_rank(job: Job) -> float | None:
+    """With two or more, ms-swift spreads each rank's model over them."""
+    visible, ranks = launch.visible_devices(job.command.env).value, job.parallel.processes.value
+    others = ("use_vllm", "use_lmdeploy", "use_ray")  # which take GPUs of their own
+    if not visible or not ranks or job.parallel.on_cpu or any(Parsed(job.options).boolean(n).value for n in others):
+        return None
+    return None if variables(job.command).boolean("SWIFT_SINGLE_DEVICE_MODE").value else visible / ranks
+
+
+def _device_map(run: Invocation, job: Job) -> Setting[object]:
+    given = run.options.get("device_map")
+    spreads = (gpus_per_rank(job) or 1) >= 2 and job.parallel.processes.value == 1 and job.parallel.engine == "ddp"
+    return given.with_value("auto") if spreads and not given.given else given
+
+
+def _training(run: Invocation, job: Job, training: Training, dtype: str | None) -> Training:
+    options, method = run.options, job.method.value
+    kwargs = options.mapping("gradient_checkpointing_kwargs")
+    under_ddp = job.parallel.world_size != 1 and job.parallel.engine == "ddp"
+    reentrant = not run.before("3.0") and (run.before("3.6") or not under_ddp)
+    if "use_reentrant" not in (kwargs.value or {}) and (kwargs.known or not kwargs.given):
+        training = replace(training, reentrant=replace(kwargs.with_value(reentrant), known=True))
+    keeps = options.boolean("use_logits_to_keep").value
+    if keeps is None:
+        keeps = not run.before("3.5") and (job.parallel.sequence.value or 1) == 1
+    compares = method in ("dpo", "kto", "ppo") or (method == "grpo" and options.number("beta").value != 0)
+    gathers = defects.gathers_logits(versions_of(run.environment), options.settings, method)
+    training = replace(
+        training,
+        upcasts_trained=dtype == "float16",
+        labelled_logits=keeps and method in ("sft", "pt", "dpo", "kto"),
+        gathers_logits=bool(gathers) and job.parallel.world_size != 1,
+        reference_model=compares and job.lora is None,
+    )
+    return _with_generations(run, training) if method == "grpo" else training
+
+
+def _with_generations(run: Invocation, training: Training) -> Training:
+    options = run.options
+    generations, steps = options.integer("num_generations"), options.integer("steps_per_generation")
+    evaluated = options.integer("num_generations_eval")
+    if options.text("teacher_model", "teacher_model_server").value and generations.value == 1:
+        return training  # distillation needs no group
+    return replace(
+        training,
+        generations=generations,
+        generation_steps=Setting("", 1) if run.before("3.4") else steps if steps.value else training.accumulation,
+        generation_batch=options.integer("generation_batch_size"),
+        eval_generations=evaluated if evaluated.value else generations,
+    )
+
+
+def _packages(run: Invocation, job: Job) -> Iterator[str]:
+    yield from ("datasets", "peft")
+    if run.subcommand not in ("sft", "pt"):
+        yield "trl"
+    if job.model.quantization_bits.value and run.options.text("quant_method").value in (None, "bnb"):
+        yield "bitsandbytes"
+    if run.options.boolean("use_vllm").value:
+        yield "vllm"
+
+
+def _savings(run: Invocation, job: Job) -> dict[Saving, tuple[Edit, ...]]:
+    if run.before("3.0"):
+        return {}
+
+    def setting(value: object, *names: str) -> SetOption:
+        return SetOption(run.options.get(*names), value)
+
+    savings: dict[Saving, tuple[Edit, ...]] = {
+        "checkpointing": (setting(True, "gradient_checkpointing"),),
+        "half-weights": (setting("bfloat16", "torch_dtype"),),
+        "fused-attention": (setting("sdpa", "attn_impl"),),
+        "4-bit": (setting("bnb", "quant_method"), setting(4, "quant_bits")),
+    }
+    if job.parallel.world_size == 1 or job.parallel.engine != "ddp" or not run.before("3.6"):
+        savings["lora"] = (setting("lora", *TUNER), setting(16, "lora_rank"), setting("all-linear", "target_modules"))
+    if job.task in ("sft", "pretrain") and not run.before("3.3"):
+        savings["fused-loss"] = (setting(True, "use_liger_kernel"),)
+    if job.parallel.world_size != 1 and job.parallel.engine in ("ddp", "deepspeed"):
+        savings["sharding"] = (setting("zero3", "deepspeed"),)
+    return savings
+
+
+def _unmodelled(run: Invocation, job: Job) -> str:
+    options = run.options
+    usual: dict[tuple[str, ...], tuple[str | None, ...]] = {
+        TUNER: (None, "lora", "full"),
+        ("infer_backend",): (None, "pt", "transformers", "AUTO"),
+        ("tuner_backend",): (None, "peft", "swift"),
+        ("quant_method",): (None, "bnb"),
+    }
+    unusual = [options.text(*names) for names, values in usual.items() if options.text(*names).value not in values]
+    switches = ("use_vllm", "use_galore", "use_dora", "use_ray", "lisa_activated_layers", "teacher_model")
+    frozen = ("freeze_parameters", "freeze_parameters_ratio", "freeze_parameters_regex", "reward_model")
+    unusual += [
+        s.with_value(None)
+        for s in map(options.get, switches + frozen)
+        if s.given and str(s.value).lower() not in ("false", "0", "0.0")
+    ]
+    what = unusual[0].name if unusual else run.subcommand if job.task == "other" else None
+    return (
+        Text(f"dryfit has no memory model for ms-swift's {what}", f"dryfit 没有 ms-swift {what} 的显存模型")
+        if what
+        else ""
+    )
