@@ -29,7 +29,7 @@ def test_the_boundary_is_exact(tmp_path, new, causes):
 
 
 def test_a_rotary_model_only_warns(tmp_path):
-    write_job(tmp_path, config={"model_type": "llama"})
+    write_job(tmp_path, config={"model_type": "gpt_neox", "tokenizer_class": "GPT2Tokenizer"})
     result = check("predict.sh", cwd=tmp_path)
     assert (result.code, result.finding(CAUSE)["severity"]) == (0, "warning")
 

@@ -63,14 +63,9 @@ class Files:
             return Path(hf_hub_download(self.repo, name, revision=self.revision, repo_type=self.kind))
 
     def download_size(self, names: Sequence[str]) -> int:
-        from huggingface_hub import HfApi
-
-        with asking_hub(self.repo or "", self.kind):
-            info = HfApi().repo_info(
-                self.repo or "", revision=self.revision, repo_type=self.kind, timeout=HUB_TIMEOUT, files_metadata=True
-            )
         wanted = set(names)
-        return sum(file.size or 0 for file in info.siblings or () if file.rfilename in wanted)
+        files = _repo_files(self.repo or "", self.revision, self.kind, sizes=True)
+        return sum(file.size or 0 for file in files if file.rfilename in wanted)
 
     def json(self, name: str) -> dict[str, Any] | None:
         path = self.path(name)
@@ -80,7 +75,7 @@ class Files:
     def listing(self) -> list[str] | None:
         """What the hub holds. None if it does not answer and the cache has to do."""
         try:
-            return _list_repo(self.repo or "", self.revision, self.kind)
+            return sorted(file.rfilename for file in _repo_files(self.repo or "", self.revision, self.kind))
         except Unreadable:
             if self.folder is None:
                 raise
@@ -172,7 +167,7 @@ def _other_cache(repo: str, hub: str, kind: Kind) -> Path | None:
     return next((folder for folder in folders if folder.is_dir()), None)
 
 
-def _list_repo(repo: str, revision: str | None, kind: Kind) -> list[str]:
+def _repo_files(repo: str, revision: str | None, kind: Kind, sizes: bool = False) -> list[Any]:
     if _offline.get() or any(os.environ.get(name, "").lower() in ("1", "on", "yes", "true") for name in _OFFLINE):
         raise Unreadable(
             Text(f"{repo} is not in the cache, and the hub is switched off", f"{repo} 不在缓存中，且已设为离线模式")
@@ -180,8 +175,8 @@ def _list_repo(repo: str, revision: str | None, kind: Kind) -> list[str]:
     from huggingface_hub import HfApi
 
     with asking_hub(repo, kind):
-        info = HfApi().repo_info(repo, revision=revision, repo_type=kind, timeout=HUB_TIMEOUT)
-        return sorted(file.rfilename for file in getattr(info, "siblings", None) or ())
+        info = HfApi().repo_info(repo, revision=revision, repo_type=kind, timeout=HUB_TIMEOUT, files_metadata=sizes)
+        return list(getattr(info, "siblings", None) or ())
 
 
 @contextmanager

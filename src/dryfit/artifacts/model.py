@@ -152,7 +152,7 @@ def read_weights(files: Files, candidates: tuple[str, ...]) -> dict[str, Tensor]
             return read_tensors(path)
         if files.local(f"{name}.index.json") and (tensors := _read_shards(files, f"{name}.index.json")):
             return tensors
-    if files.repo and files.folder is None and any(name.startswith(candidates[0]) for name in files.names()):
+    if files.repo and any(name.startswith(candidates[0]) for name in files.listing or ()):
         return _read_hub_headers(files)
     shards = [name for name in files.names() if re.search(r"-\d+-of-\d+\.(safetensors|bin)$", name)]
     if shards and not files.repo:

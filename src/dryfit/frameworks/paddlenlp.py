@@ -72,7 +72,9 @@ class _Encoder:
 
     def _texts(self, record: Record, tokenizer: Any) -> tuple[str, str]:
         source = fields.field(record, "src", (str, list) if self.takes_lists else str)
-        target = fields.field(record, "tgt", object if self.max_length is None else (str, list))
+        target = (
+            record["tgt"] if self.max_length is None and "tgt" in record else fields.field(record, "tgt", (str, list))
+        )
         source, target = (value[0] if isinstance(value, list) and value else value for value in (source, target))
         if not isinstance(source, str) or (self.max_length is not None and not isinstance(target, str)):
             raise Reject(

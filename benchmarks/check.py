@@ -1,0 +1,100 @@
+"""Small jobs, where start-up is everything: each command and format, beside what the job itself takes to start."""
+
+import math
+import os
+import random
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import dryfit
+from benchmarks import harness
+from benchmarks.harness import DRYFIT, QUICK
+from dryfit.artifacts.architecture import describe
+from tests.support import envs, paddle, rwkv
+from tests.support.models import LLAMA, write_jsonl, write_model
+
+REPEATS = 1 if QUICK else 7
+SEVEN_B = {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 16, "num_attention_heads": 32}
+MODEL = "--model_name_or_path ./model"
+JOBS = {
+    "TRL": ("trl", f"trl sft {MODEL} --dataset_name ./data --output_dir out"),
+    "ms-swift": ("swift", "swift sft --model ./model --model_type llama --template chatml --dataset data/train.jsonl"),
+    "LLaMA-Factory": (
+        "llamafactory",
+        f"llamafactory-cli train {MODEL} --stage sft --do_train --template chatml --dataset chat --output_dir out",
+    ),
+}
+DATASET_INFO = """{"chat": {"file_name": "train.jsonl", "formatting": "sharegpt", "columns": {"messages": "messages"},
+"tags": {"role_tag": "role", "content_tag": "content", "user_tag": "user", "assistant_tag": "assistant"}}}"""
+
+
+def write_chat_job(folder, command, config=None):
+    words = random.Random(0).choices(["the", "model", "reads", "every", "record", "before", "training", "模型", "数据", "starts"], k=2000)
+    turns = [" ".join(words[start : start + 50]) for start in range(0, 1900, 9)]
+    records = [
+        {"messages": [{"role": "user", "content": a}, {"role": "assistant", "content": b}]}
+        for a, b in zip(turns, turns[1:], strict=False)
+    ]
+    write_jsonl(folder / "data" / "train.jsonl", records)
+    if "llamafactory" in command:
+        (folder / "data" / "dataset_info.json").write_text(DATASET_INFO)
+    shapes = describe({**LLAMA, **(config or {})}).tensors()
+    write_model(folder / "model", config, weights=shapes)
+    (folder / "job.sh").write_text(command + "\n")
+    return 4 * sum(map(math.prod, shapes.values()))
+
+
+def measure(label, script, *options, peer=""):
+    cli = harness.command([*DRYFIT, "check", script.name, *options], REPEATS, cwd=script.parent)
+    assert cli.code in (0, 1), cli
+    python = dict(zip(("python",), options[1:], strict=False))
+    api = harness.call(lambda: dryfit.check(script, cwd=script.parent, **python), REPEATS)
+    harness.row(label, f"{cli.seconds:.2f} s", f"{api.seconds:.2f} s", peer)
+
+
+def main(root):
+    def folder(name):
+        (root / name).mkdir()
+        return root / name
+
+    harness.table("Small jobs", "Work", "Command line", "`dryfit.check()`, warm", "The framework's own `--help`")
+    bare = harness.command([sys.executable, "-c", ""], REPEATS)
+    harness.row(
+        "`--help`",
+        f"{harness.command([*DRYFIT, '--help'], REPEATS).seconds:.2f} s",
+        "",
+        f"bare Python: {bare.seconds:.2f} s",
+    )
+    for name, (environment, command) in JOBS.items():
+        write_chat_job(folder(name), command)
+        peer = harness.command([*command.split()[:2], "--help"], env=envs.activated(environment))
+        measure(
+            f"{name}, 211 chats, flags from its source",
+            root / name / "job.sh",
+            "--python",
+            envs.python(environment),
+            peer=f"{peer.seconds:.1f} s",
+        )
+    measure("TRL, not installed", root / "TRL" / "job.sh")
+    weights = write_chat_job(folder("large"), JOBS["TRL"][1], SEVEN_B)
+    measure(f"TRL, not installed, {weights / 1e9:.0f} GB checkpoint", root / "large" / "job.sh")
+    measure("RWKV (founding report 1)", rwkv.write_job(folder("rwkv")))
+    measure("PaddleNLP (founding report 2)", paddle.write_job(folder("paddle"), words=(3, 1500)))
+
+    harness.table("Other commands and formats, on the TRL job", "Command", "Time")
+    others = [f"check job.sh --format {name}" for name in ("json", "markdown", "html")]
+    for words in (*others, "show job.sh", "causes", "demo"):
+        timing = harness.command([*DRYFIT, *words.split()], REPEATS, cwd=root / "TRL")
+        harness.row(f"`{words}`", f"{timing.seconds:.2f} s")
+    for name, script in (("paddle", "predict.sh"), ("rwkv", "train.sh")):
+        timing = harness.command([*DRYFIT, "fix", script, "--out", "fixed"], cwd=root / name)
+        harness.row(f"`fix`, {name}", f"{timing.seconds:.2f} s")
+        shutil.rmtree(root / name / "fixed")
+
+
+if __name__ == "__main__":
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))
