@@ -43,13 +43,14 @@ class Signature:
     at: str = ""  # in the innermost frames
     near: str = ""  # anywhere in the log
     unless: str = ""  # in neither the message nor the innermost frames
+    quotes: bool = False  # the message goes on with the user's training text, after its next colon
     means: str = ""  # the finding's message, with facts filled in; by default the page's title
     fix: str = ""  # the remedy for this spelling, in place of the page's
 
     @cached_property
     def _parts(self) -> list[str]:
         """Literal text at the even places, holes at the odd ones."""
-        return _HOLE.split(flatten(self.says))
+        return _HOLE.split(re.sub(" ?… ?", "…", flatten(self.says)))
 
     @cached_property
     def keyword(self) -> str:

@@ -50,8 +50,8 @@ def _advice(
         return Text(
             "this one tensor is larger than the card, so sharding cannot help: shorten the sequences, or avoid the "
             "whole attention matrix (sdpa or flash attention) or the whole logits (a fused loss)",
-            "这一个张量就比整张卡还大，切分模型没有用：请缩短序列，或避免生成完整的注意力矩阵（sdpa 或 flash attention）"
-            "和完整的 logits（融合的损失函数）",
+            "这一个张量就比整张卡还大，切分模型没有用：请缩短序列，或避免生成完整的注意力矩阵"
+            "（sdpa 或 flash attention）和完整的 logits（融合的损失函数）",
         )
     reserved = reserved_bytes or allocated_bytes + unallocated_bytes
     foreign = capacity_bytes - free_bytes - reserved
@@ -63,7 +63,8 @@ def _advice(
     idle = reserved - allocated_bytes
     if idle > max(requested_bytes, capacity_bytes // 10):
         return Text(
-            f"{size(idle)} is reserved but in pieces too small to use: set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
+            f"{size(idle)} is reserved but in pieces too small to use: "
+            "set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
             f"有 {size(idle)} 已预留但过于零碎而无法使用：设置 PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
         )
     return None

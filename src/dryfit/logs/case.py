@@ -49,7 +49,7 @@ class Case:
             confidence=signature.confidence if signature and page.id != "unknown" else "possible",
             explanation=page.what,
             facts=facts if self.rank is None else {**facts, "rank": self.rank},
-            evidence=(replace(quote(self.first), rank=self.rank), *self._places()),
+            evidence=(replace(self._said(), rank=self.rank), *self._places()),
             fixes=(Fix(signature.fix),) if signature and signature.fix else page.fixes,
         )
 
@@ -60,6 +60,15 @@ class Case:
         return replace(
             finding, cause=cause, message=page.title, confidence="likely", explanation=explanation, fixes=page.fixes
         )
+
+    def _said(self) -> Evidence:
+        """Shared reports leave a `quote` out, so training text goes there."""
+        said, match = quote(self.first), self.root.match
+        if match is None or not match.signature.quotes:
+            return said
+        start = max(said.detail.lower().find(match.signature.keyword), 0) + len(match.signature.keyword)
+        end = said.detail.find(": ", start - 1)
+        return said if end < 0 else replace(said, detail=said.detail[:end], quote=said.detail[end + 2 :])
 
     def _places(self) -> list[Evidence]:
         own = next((frame for frame in reversed(self.frames) if not frame.is_library), None)
@@ -79,5 +88,5 @@ def place(frame: Frame, label: str) -> Evidence:
     return Evidence(join([label, code]), frame.file, frame.line)
 
 
-def shorten(text: str) -> str:
-    return text if len(text) <= _QUOTED else text[: _QUOTED - 1] + "…"
+def shorten(text: str, width: int = _QUOTED) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"

@@ -6,8 +6,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import pairwise
 
-from dryfit.causes import defects
+from dryfit.causes import CATALOGUE, defects
 from dryfit.logs.case import Case, place, quote
 from dryfit.logs.events import Event
 from dryfit.logs.frames import Frame
@@ -88,14 +89,14 @@ def logits_gather(finding: Finding, case: Case) -> Finding:
     return replace(
         found,
         message=join([Text("trl 0.14 to 0.16", "trl 0.14 至 0.16"), defect.effect]),
-        explanation=join([found.explanation, Text("What the log shows:", "日志中的表现："), finding.message]),
-        evidence=(finding.evidence[0], place(frame, "")),
+        explanation=join([found.explanation, CATALOGUE[defect.cause].misleading]),
+        evidence=(finding.evidence[0], place(frame, Text("gathers in", "收集位置："))),
         fixes=defects.logits_gather_fixes(case.mentions.by_package, {} if case.under_swift else None),
     )
 
 
 def _gathering(frames: list[Frame]) -> Frame | None:
-    for frame, called in zip(frames, frames[1:], strict=False):
+    for frame, called in pairwise(frames):
         of_logits = not frame.source or _WHOLE_LOGITS.search(frame.source)
         if _PREFERENCE_TRAINER.search(frame.file) and called.function.startswith("gather") and of_logits:
             return frame

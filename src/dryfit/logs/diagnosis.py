@@ -5,14 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Literal
 
 from dryfit.causes import CATALOGUE
-from dryfit.logs import allocations, collectives, shapes, tables
-from dryfit.logs.case import Case, quote, shorten
+from dryfit.logs import allocations, collectives, flags, shapes, tables
+from dryfit.logs.case import Case, shorten
 from dryfit.logs.failures import Failure, find_failures
 from dryfit.logs.ranking import Ranking, Weight, rank_failures
 from dryfit.logs.reading import Reading
-from dryfit.report import Checked, Finding, JobSummary, Outcome, RankState, Report, Skipped
+from dryfit.report import Checked, Finding, JobSummary, Outcome, RankState, Report, Severity, Skipped
 from dryfit.text import Text, join, plural
 
 # What the frames and numbers add to a signature's cause, in order.
@@ -23,6 +24,7 @@ _REASONING: dict[str, tuple[Callable[[Finding, Case], Finding], ...]] = {
     "gpu-out-of-memory": (allocations.read_amounts, collectives.logits_gather),
     "collective-timeout": (collectives.compare_waits, collectives.logits_gather),
     "collective-mismatch": (collectives.logits_gather,),
+    "unknown-flag": (flags.refused_flags,),
 }
 _ASYNCHRONOUS = re.compile(r"device-side assert|asynchronously|CUDA error\(7\d\d\)|illegal memory|launch failure")
 _BLOCKING = re.compile(r"(?<!passing )(?:CUDA|HIP|ASCEND)_LAUNCH_BLOCKING=1")
@@ -33,6 +35,8 @@ _SYNCHRONOUS = (
     "gpu-arch-unsupported",
     "driver-mismatch",
 )
+_ECHO_WIDTH = 160
+_RANK_WIDTH = 90
 _LISTED = 8  # echoes, and errors that the job survived
 
 
@@ -66,7 +70,7 @@ def _errors(ranking: Ranking, failures: Sequence[Failure], reading: Reading) -> 
             message=_unknown(ranking),
             explanation=CATALOGUE["unknown"].misleading if ranking.weight >= Weight.LOGGED else "",
         )
-    if ranking.weight == Weight.HINT:
+    if ranking.doubtful:
         root = replace(root, confidence="possible")
     yield replace(root, explanation=join([_who(ranking, root), root.explanation, _stack_caveat(case, root)]))
     for other in ranking.others:
@@ -129,7 +133,8 @@ def _remarks(failures: Sequence[Failure], reading: Reading, healthy: bool) -> It
             message = join(
                 [Text("the job went on after this error: ", "任务在这个错误之后继续运行了："), finding.message], ""
             )
-            yield replace(finding, severity="note", message=message, explanation="", evidence=(quote(failure.event),))
+            severity: Severity = "warning" if failure.ends_process else "note"
+            yield replace(finding, severity=severity, message=message, explanation="", evidence=finding.evidence[:1])
 
 
 def _coverage(reading: Reading, failed: bool, understood: bool) -> Iterator[Checked | Skipped]:
@@ -164,23 +169,28 @@ def _ranks(ranking: Ranking, root: Finding) -> tuple[RankState, ...]:
     timeout = ranking.root.cause == "collective-timeout"
     for failure in (*reversed(ranking.echoes), ranking.root):
         for rank in failure.ranks:
-            detail = shorten(next(event for event in failure.events if event.rank == rank).headline)
             own = failure is ranking.root
-            states[rank] = RankState(rank, "echo" if not own else "waiting" if timeout else "failed", detail)
+            said = root.evidence[0].detail if own and not timeout else failure.event.said
+            state: Literal["echo", "waiting", "failed"] = "echo" if not own else "waiting" if timeout else "failed"
+            states[rank] = RankState(rank, state, shorten(said, _RANK_WIDTH))
     culprit = root.facts.get("rank")
     if isinstance(culprit, int):
-        behind = root.cause == "collective-timeout"
-        states[culprit] = RankState(culprit, "behind" if behind else "failed", root.evidence[0].detail)
+        behind, said = root.cause == "collective-timeout", root.evidence[0].detail
+        states[culprit] = RankState(culprit, "behind" if behind else "failed", shorten(said, _RANK_WIDTH))
     return tuple(state for _, state in sorted(states.items()))
 
 
 def _echoes(ranking: Ranking) -> tuple[str, ...]:
     if ranking.weight >= Weight.LOGGED:  # with no cause in sight, nothing is safe to ignore
         return ()
-    lines = (
-        shorten(failure.event.at.body.strip() if failure.event.kind == "line" else failure.event.headline)
-        + (f" ({collectives.name_ranks(failure.ranks)})" if failure.ranks and "exitcode" not in failure.flat else "")
-        for failure in ranking.echoes
-        if failure.cause != ranking.root.cause or failure.role == "disguise"
-    )
-    return tuple(dict.fromkeys(lines))[:_LISTED]
+    # One line for each kind of echo: the exception rather than a title or a launcher's line that quotes it.
+    kinds: dict[object, Failure] = {}
+    for failure in sorted(ranking.echoes, key=lambda failure: failure.event.kind == "line"):
+        if failure.match and (failure.cause != ranking.root.cause or failure.role == "disguise"):
+            kinds.setdefault(failure.match.signature, failure)
+    return tuple(_echo(failure) for failure in ranking.echoes if failure in kinds.values())[:_LISTED]
+
+
+def _echo(failure: Failure) -> str:
+    said = shorten(failure.event.said, _ECHO_WIDTH)
+    return f"{said} ({collectives.name_ranks(failure.ranks)})" if failure.ranks and "exitcode" not in said else said

@@ -27,6 +27,9 @@ _NAMED_RANK = re.compile(
     r"\brank *: (\d{1,6}) \(|local_rank: (\d{1,6}) \(|[Pp]rocess (\d{1,6}) terminated|task (\d{1,6}): "
 )
 _SUMMARY_FIELD = re.compile(r"\s*(?:time|host|rank|exitcode|error_file|traceback) *:")
+_DEATH = re.compile(
+    r"exitcode ?: -?[1-9]|exits with return code|CANCELLED AT|oom.kill event|Watchdog caught|core dumped"
+)
 _FOLLOWING = 14  # lines of a message after its first
 
 
@@ -48,6 +51,11 @@ class Event:
         return " ".join(lines[:2] if lines and lines[0].endswith((":", "'")) else lines[:1])
 
     @property
+    def said(self) -> str:
+        """The headline without its prefixes."""
+        return self.at.body.strip() if self.kind == "line" else self.headline
+
+    @property
     def last(self) -> Event:
         """The exception that ends its chain."""
         event = self
@@ -59,7 +67,8 @@ class Event:
     def ends_process(self) -> bool:
         last = self.last
         uncaught = bool(last.frames) and last.frames[0].is_top_level and last.at.level != "warning"
-        return self.kind in ("assert", "abort") or (uncaught and not self.aside)
+        final = self.kind in ("assert", "abort") or bool(_DEATH.search(self.at.body))
+        return final or (uncaught and not self.aside)
 
 
 @dataclass
@@ -208,7 +217,7 @@ def _continues(event: Event, line: Line, writer: _Writer) -> bool:
     """Whether `line` is more of the event's message: it comes straight after, through the same logger."""
     same_logger = line.level == event.at.level or line.level is None
     stamped = line.time is not None and event.at.time is None
-    gap = writer.blanks > (2 if event.message.endswith(":") else 1)
+    gap = writer.blanks > (2 if event.message.endswith(":") or line.body.startswith(" ") else 0)
     return same_logger and not stamped and not gap and not _OWN_LINE.search(line.body)
 
 

@@ -92,7 +92,7 @@ def _merge(reading: Reading) -> list[Failure]:
     for parsed in reading.logs:
         for event in parsed.events:
             survived = parsed.progress.survived(event.last.position, event.rank, event.ends_process)
-            said = event.at.body if event.kind == "line" else event.headline
+            said = event.said
             shape = _PARTICULARS.sub("", said[:300]).strip()
             key = (event.kind, shape, *_EXIT_CODE.findall(said), survived, event.aside, event.at.level == "warning")
             merged.setdefault(key, Failure([], survived)).events.append(event)
@@ -122,7 +122,12 @@ class _Matcher:
         self._in_log: dict[str, bool] = {"": True}
 
     def best(self, failure: Failure) -> Match | None:
-        return max(self._matches(failure), key=_strength, default=None)
+        """The strongest signature, with the facts of all that name the same cause."""
+        matches = sorted(self._matches(failure), key=_strength)
+        if not matches:
+            return None
+        alike = (match.facts for match in matches if match.signature.cause == matches[-1].signature.cause)
+        return Match(matches[-1].signature, {key: value for facts in alike for key, value in facts.items()})
 
     def _matches(self, failure: Failure) -> Iterator[Match]:
         lower = failure.flat.lower()
@@ -133,6 +138,8 @@ class _Matcher:
 
     def _holds(self, signature: Signature, failure: Failure) -> bool:
         message, nearby = failure.event.message, spell(innermost(failure.frames, _NEARBY))
+        if signature.role == "harmless" and signature.keyword not in flatten(failure.event.headline).lower():
+            return False
         asked = ((signature.reads, message), (signature.at, nearby), (signature.under, spell(failure.frames)))
         if not all(re.search(pattern, text) for pattern, text in asked if pattern):
             return False

@@ -6,18 +6,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-_FORMS = tuple(
-    map(
-        re.compile,
-        (
-            r"""File ["“]?(?P<file>[^",”]{1,300})["”]?, line (?P<line>\d{1,9})(?:,? in ?(?P<function>\S*)(?P<source>.*))?""",
-            r"^\s*File (?P<file>.{1,300}?):(?P<line>\d{1,9})(?:, in (?P<function>[^(\s]+)|\s*$)",  # IPython 8
-            r"^\s*(?P<file>Cell In ?\[\d+\]|Input In ?\[\d+\]),(?: line (?P<line>\d{1,9}))?(?:,? in (?P<function>[^(]+))?",
-            r"^[\s│]*(?P<file>[^\s│]{1,300}\.py):(?P<line>\d{1,9}) in(?: (?P<function>[^\s│]+))?",  # rich
-            r"^\s*(?P<file>\S{1,300}\.py|<ipython-input-[\w-]+>|<template>|<timed \w+>) in (?P<function>[^(]+)",  # IPython 7
-        ),
-    )
-)
+_LINE = r"(?P<line>\d{1,9})"
+_PYTHON = rf"""File ["“]?(?P<file>[^",”]{{1,300}})["”]?, line {_LINE}(?:,? in ?(?P<function>\S*)(?P<source>.*))?"""
+_IPYTHON = rf"^\s*File (?P<file>.{{1,300}}?):{_LINE}(?:, in (?P<function>[^(\s]+)|\s*$)"
+_CELL = rf"^\s*(?P<file>(?:Cell|Input) In ?\[\d+\]),(?: line {_LINE})?(?:,? in (?P<function>[^(]+))?"
+_RICH = rf"^[\s│]*(?P<file>[^\s│]{{1,300}}\.py):{_LINE} in(?: (?P<function>[^\s│]+))?"
+_COLAB = r"^\s*(?P<file>\S{1,300}\.py|<ipython-input-[\w-]+>|<template>|<timed \w+>) in (?P<function>[^(]+)"
+_FORMS = tuple(map(re.compile, (_PYTHON, _IPYTHON, _CELL, _RICH, _COLAB)))
 _LIBRARY = re.compile(
     r"(?:site|dist)-packages|/lib(?:64)?/(?:python[\d.]*/|runpy)|^<(?!ipython)|/bin/[\w.-]+$|\.exe/", re.I
 )
@@ -45,7 +40,7 @@ class Frame:
     @property
     def is_top_level(self) -> bool:
         """Whether a traceback that starts here went all the way up. Markdown swallows `<module>`."""
-        notebook = self.file.startswith(("Cell In", "Input In", "<ipython")) or "ipykernel_" in self.file
+        notebook = re.search(r"^(?:Cell|Input) In|ipython-input|ipykernel_", self.file) is not None
         return notebook or self.function in ("<module>", "", "_run_module_as_main")
 
     def add_source(self, text: str) -> None:

@@ -16,6 +16,7 @@ LONGEST = 4000  # characters of one line that are read
 EXCEPTION = r"(?:[A-Za-z_]\w{0,60}\.){0,8}(?:[A-Z]\w{0,60}(?:Error|Exception|Interrupt)|Exception)"
 
 _CONTROL = re.compile(r"(?:\x1b|\^\[|\\x1b|\\033|#033|␛|\ufffd)\[[\d;?]{0,20}[A-Za-z]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+_LINK = re.compile(r"\[([^\[\]\n]{1,300})\]\((?:https?|file|vscode-notebook-cell):[^()\s]{0,500}\)")  # Colab, VS Code
 _BAR = re.compile(r"(?:%\|[^|\n]{0,200}\||\dit) ?[\d./A-Za-z]{0,30} ?\[\d[\d:]{3,12}[<,][^\]\n]{0,200}\](?=.)")
 # What starts a line, for pastes that lost their newlines and for ranks that wrote into each other's lines.
 _START = re.compile(
@@ -31,7 +32,8 @@ _PREFIX = re.compile(
     rf"""(?:\ {{0,12}}(?:
       \[(?!Errno|WinError|enforce|/|\.\./|['"])[^\[\]]{{1,120}}\](?:<std(?:out|err)>)?:?  # [rank3]: [INFO:swift]
     | \([^()]{{0,100}}pid=\d+[^()]{{0,60}}\)                                 # Ray and vLLM workers
-    | (?:\d{{4}}[-/]\d\d[-/]\d\d[T\ _]|\d\d[-/]\d\d(?:/\d{{2,4}})?\ )?{_CLOCK}(?:Z|\ ?[+-]\d\d:?\d\d)?:?(?:\ [IWE](?=\ ))?
+    | (?:\d{{4}}[-/]\d\d[-/]\d\d[T\ _]|\d\d[-/]\d\d(?:/\d{{2,4}})?\ )?{_CLOCK}
+      (?:Z|\ ?[+-]\d\d:?\d\d)?:?(?:\ [IWE](?=\ ))?
     | [IWEF]\d{{4}}\ {_CLOCK}\ +\d+\ \S+\]                                   # glog
     | (?:{_LEVELS})(?::[\w.]+:|:|\b)
     | \d{{1,5}}:(?=\ |$)                                                     # srun --label
@@ -52,9 +54,11 @@ _RANKS = tuple(
     )
 )
 _WRITER = re.compile(r"\[(?:rank|default) ?\d+\]|pid=\d+|\[\d+,\d+\]<|^ *[\w.-]+:(?= |$)(?<=\d:)(?<!:\d\d:)")
-_TIME = re.compile(rf"(?:(\d\d)[-/]?(\d\d)[T _])?({_CLOCK})")
-_WARNING = re.compile(r"(?<!NCCL )\bWARN(?:ING)?\b|Warning: |^\s*(?i:warn(?:ing)?)\b|(?:^|[\[ ])W(?:\d{3,4})? \S|警告")
-_ERROR = re.compile(r"\b(?:ERROR|CRITICAL|FATAL)\b|(?:^|\[)[EF](?:\d{3,4})? \S|NCCL WARN")
+_TIME = re.compile(rf"(?:(\d?\d)[-/]?(\d\d)[T _])?({_CLOCK})")
+_WARNING = re.compile(r"\bWARN(?:ING)?\b|Warning: |^\s*(?i:warn(?:ing)?)\b|(?:^|[\[ ])W(?:\d{3,4})? \S|警告")
+_ERROR = re.compile(r"\b(?:ERROR|CRITICAL|FATAL)\b|(?:^|\[)[EF](?:\d{3,4})? \S")
+_UNDERSTATED = re.compile(r"NCCL WARN|death signal|closing signal")  # logged as warnings, though the job ends
+_RAISED = re.compile(EXCEPTION + ":")
 _INFO = re.compile(r"\b(?:INFO|DEBUG)\b|(?:^|\[)I\d{3,4} ")
 
 
@@ -88,7 +92,7 @@ def _rows(physical: str) -> list[str]:
     if "Traceback (most recent call last):\\n" in physical:  # a traceback inside JSON or a repr
         physical = physical.replace("\\n", "\r").replace('\\"', '"')
     if "]" in physical:
-        physical = _BAR.sub("\\g<0>\r", physical)
+        physical = _BAR.sub("\\g<0>\r", _LINK.sub("\\1", physical))
     return physical.strip("\r").split("\r")
 
 
@@ -113,13 +117,13 @@ def _read(number: int, text: str, first: Line | None) -> Line:
     match = _PREFIX.match(text)
     prefix = match[0] if match else ""
     body = text[len(prefix) :]
-    level = _level(prefix) or (None if body.startswith(" ") else _level(body[:160], stated=False))
+    level = "error" if _UNDERSTATED.search(body) else _level(prefix) or _level_of_body(body)
     if first and not prefix:
         return Line(number, text, body, first.writer, first.rank, level or first.level, first.time)
     if not prefix:
         return Line(number, text, body, "", None, level, None)
     time = _TIME.search(prefix)
-    stamp = time and f"{time[1] or ''}{time[2] or ''} {time[3].replace(',', '.')}"
+    stamp = time and f"{time[1] or '':0>2}{time[2] or '':0>2} {time[3].replace(',', '.')}"
     return Line(number, text, body, " ".join(_WRITER.findall(prefix)), _rank(prefix), level, stamp)
 
 
@@ -128,9 +132,12 @@ def _rank(prefix: str) -> int | None:
     return int(match[match.lastindex or 0]) if match else None
 
 
-def _level(text: str, stated: bool = True) -> Level | None:
-    if not stated and re.match(EXCEPTION + ":", text):
-        return None
+def _level(text: str) -> Level | None:
     if _WARNING.search(text):
         return "warning"
     return "error" if _ERROR.search(text) else "info" if _INFO.search(text) else None
+
+
+def _level_of_body(body: str) -> Level | None:
+    """For loggers whose prefixes are not known. The words in source code and in an exception's message are no level."""
+    return None if body.startswith(" ") or _RAISED.match(body) else _level(body[:160])

@@ -20,7 +20,8 @@ _ALIASES = {"swift": "ms-swift", "pytorch": "torch", "llama-factory": "llamafact
 # `pip freeze`, `pip list`, `transformers-cli env` and prose. A requirement such as `trl>=0.13` is no version.
 _VERSION = re.compile(
     rf"""(?<![\w/.-])({_PACKAGES})[`'"*]{{0,2}}(?:[ _.]{{1,3}}version_{{0,2}}|[ ]?版本[为是]?)?[`'"*]{{0,2}}
-    (?:[ ]?(?:==?|[:：])[ ]{{0,40}}|[ ]{{1,60}})['"]?v?(\d+\.\d+(?:\.\d+)?(?:\.?(?:dev|post|rc|a|b)\d+)?(?:\+[\w.]*\w)?)""",
+    (?:[ ]?(?:==?|[:：])[ ]{{0,40}}|[ ]{{1,60}})['"]?v?
+    (\d{{1,4}}(?:\.\d{{1,8}}){{1,2}}(?:\.?(?:dev|post|rc|a|b)\d{{1,12}})?(?:\+[\w.]{{0,40}}\w)?)""",
     re.VERBOSE | re.IGNORECASE,
 )
 _NOT_INSTALLED = re.compile(r"(?i)install|requires?|upgrade|downgrade|deprecated|removed|since|will be")

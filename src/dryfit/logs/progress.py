@@ -11,18 +11,22 @@ from typing import Literal
 from dryfit.logs.lines import Line
 
 _FINISH = re.compile(
-    r"""train_runtime|\*\ (?:train|eval|predict)\ metrics\ \*|End\ time\ of\ running\ main|exits\ successfully
-    |Trainer\.fit`?\ stopped|worker\ group\ successfully\ finished|Pod\ completed|Job\ '\S+'\ succeeded|训练(?:完成|结束)
-    |(?i:\b(?:training|fine-?tuning|run|job|inference|evaluation)\ (?:is\ |has\ )?(?:complete|finished|done|succeeded)
-    |\b(?:finished|done|completed)\ training|\b(?:finished|completed)\ successfully|^\W*(?:all\ )?(?:done|finished)\W*$
-    |\bexit(?:ed)?(?:\ with)?(?:\ exit)?\ ?(?:code|status)\W{1,3}0\b)""",
-    re.VERBOSE,
+    r"train_runtime|\* (?:train|eval|predict) metrics \*|End time of running main|exits successfully|Pod completed"
+    r"|Trainer\.fit`? stopped|worker group successfully finished|Job '\S+' succeeded|Training completed\. Do not"
+    r"|(?i:\bexit(?:ed)?(?: with)?(?: exit)? ?(?:code|status)\W{1,3}0\b)"
+)
+# A script's own words for it count only at the start of a line, where a reporter's prose seldom has them.
+_OWN_FINISH = re.compile(
+    r"\W*(?:\S+ [-:>|]+ )?(?:(?:training|fine-?tuning|run|job|inference|evaluation) (?:is |has )?"
+    r"(?:complete|finished|done)|(?:finished|done|completed) (?:training|successfully)|(?:all )?(?:done|finished)\W*$"
+    r"|训练(?:完成|结束)\W*$)",
+    re.IGNORECASE,
 )
 _BAR = re.compile(r"\d%\|[^|]{0,200}\| *(\d+)/\d|\b(\d+)/\d+ \[\d\d:\d\d")
 _STEP = re.compile(
-    r"""loss\w{0,12}['"]?\s{0,4}[:= ]\s{0,4}['"]?-?\d|\b(?:step|iter|iteration)\W{1,12}\d|"\ 200\ OK|generation\ throughput
-    |Application\ startup\ complete""",
-    re.VERBOSE | re.IGNORECASE,
+    r"""loss\w{0,12}['"]?\s{0,4}[:= ]\s{0,4}['"]?-?\d|(?<![-\w])(?:global_)?(?:step|iter|iteration)\W{1,12}\d"""
+    r'|" 200 OK|generation throughput|Application startup complete',
+    re.IGNORECASE,
 )
 _PREPARING = re.compile(r"Loading|Downloading|Fetching|Map|Filter|Generating|Tokeniz|tokenizer|Converting|Captur|B/s")
 _STEPS_TO_SURVIVE = 2  # one more may be in flight when a rank dies
@@ -43,7 +47,7 @@ def read_mark(line: Line, position: int) -> Mark | None:
         return Mark(kind, position, line.rank, bar[1] or bar[2])
     if line.level in ("warning", "error") or "OVERFLOW" in line.body or "trace cache" in line.body:
         return None
-    if _FINISH.search(line.body):
+    if _FINISH.search(line.body) or _OWN_FINISH.match(line.body):
         return Mark("finish", position, line.rank)
     if _STEP.search(line.body):
         return Mark("step", position, line.rank)

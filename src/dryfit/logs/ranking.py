@@ -31,6 +31,7 @@ class Weight(IntEnum):
 class Ranking:
     root: Failure
     weight: Weight
+    doubtful: bool  # the root is a remark that the job outlived, or may be a reporter's own words
     first: Event  # the root's earliest event
     rank: int | None  # the rank that failed first
     others: tuple[Failure, ...]  # errors of another cause, which the root does not account for
@@ -45,15 +46,28 @@ def rank_failures(failures: Sequence[Failure], failed: bool) -> Ranking | None:
     if not (live or (failed and candidates)):
         return None
     best = min(weights[failure] for failure in candidates)
-    root = _earliest([failure for failure in candidates if weights[failure] == best])
+    equals = [failure for failure in candidates if weights[failure] == best]
+    # After a kernel's assert every call on that GPU fails in its own words, whichever is printed first.
+    asserted = [failure for failure in equals if "device-side assert" in failure.flat and best == Weight.DISGUISE]
+    root = _earliest(asserted or [failure for failure in equals if failure.cause != "unknown"] or equals)
     if best < Weight.UNRECOGNISED:
         root = next((f for f in live if weights[f] == Weight.UNRECOGNISED and _brought_down(f, root)), root)
     rest = [failure for failure in live if failure is not root and failure.event.kind != "stack"]
     apart = [f for f in rest if weights[f] <= Weight.PRINTED and f.event.last is not root.event.last]
     others = {f.cause: f for f in reversed(apart) if f.cause != root.cause and f.ends_process}
     echoes = [f for f in rest if f not in apart and weights[f] != Weight.LOGGED and f.role in ("echo", "disguise")]
-    first, rank = _first_to_fail(root, failures)
-    return Ranking(root, weights[root], first, rank, tuple(reversed(others.values())), tuple(echoes))
+    first = _first(root.events)
+    unexplained = any(weights[f] == Weight.UNRECOGNISED and f.ends_process for f in live)
+    doubtful = best == Weight.HINT or (best == Weight.PRINTED and unexplained and first.at.level is None)
+    return Ranking(
+        root,
+        weights[root],
+        doubtful,
+        first,
+        _first_rank(root, first, failures),
+        tuple(reversed(others.values())),
+        tuple(echoes),
+    )
 
 
 def _weigh(failures: Sequence[Failure]) -> dict[Failure, Weight]:
@@ -71,10 +85,10 @@ def _weight(failure: Failure) -> Weight:
     known = failure.cause != "unknown"
     if role == "warning" or failure.event.aside:
         return Weight.PASSED
-    if failure.survived or (failure.is_warning and role != "echo"):
+    if failure.survived or failure.is_warning:
         return Weight.HINT if known and role != "echo" else Weight.PASSED
     if role == "echo":
-        return Weight.OUTSIDE if known else Weight.PASSED if failure.is_warning else Weight.ECHO
+        return Weight.OUTSIDE if known else Weight.ECHO
     if role == "disguise":
         return Weight.DISGUISE
     if role == "cause":
@@ -115,14 +129,14 @@ def _first(events: Sequence[Event]) -> Event:
     return min(firsts, key=lambda event: "timeout" in event.message.lower())
 
 
-def _first_to_fail(root: Failure, failures: Sequence[Failure]) -> tuple[Event, int | None]:
-    """An abort or a kernel assert carries no rank: the exception that follows it does, or else the launcher's table."""
-    first = _first(root.events)
+def _first_rank(root: Failure, first: Event, failures: Sequence[Failure]) -> int | None:
+    """An abort or a kernel's assert carries no rank. The exception after it does, or else the launcher."""
     exits = [f.event for f in failures if f.event.kind == "line" and "exitcode" in f.event.message and f.ranks]
-    if exits and (first in exits or not root.ranks):
-        met = [f for f in failures if f.role == "disguise" and f.ranks and first.kind == "assert"]
-        return first, met[0].ranks[0] if met else exits[-1].rank if len(exits) == 2 else exits[0].rank
-    if first.rank is None:
-        met = [f for f in failures if f.role == "disguise" and f.ranks and first.kind == "assert"]
-        return first, next(iter(root.ranks or (met[0].ranks if met else ())), None)
-    return first, first.rank
+    # torchrun's line gives the rank on its node, and its table, if there is one, the rank in the job.
+    tabled = [event for event in exits if exits[0].log is event.log and "failed (" not in event.message]
+    launcher = [event.rank for event in tabled + exits]
+    if first in exits and first is exits[0]:
+        return launcher[0]
+    met = [rank for f in failures if f.role == "disguise" and not f.survived for rank in f.ranks]
+    known = (first.rank, *root.ranks, *(met if first.kind != "exception" else ()), *launcher)
+    return next((rank for rank in known if rank is not None), None)

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import chain
 
-from dryfit.logs.sources import CHUNK
-
+WHOLE = 512 << 10  # a log up to this size is kept as it is
 HEAD = 32 << 10
 TAIL = 64 << 10
 BEFORE = 32 << 10  # room for a traceback among the lines of other ranks
@@ -72,19 +71,20 @@ class _Chunk:
 
 
 def sieve(chunks: Iterable[bytes]) -> Sieved:
-    blocks = iter(chunks)
-    first = next(blocks, b"")
-    second = next(blocks, None)
-    if second is None and len(first) <= CHUNK // 2:
-        return Sieved((Excerpt(1, _decode(first)),), len(first.rstrip(b"\n").split(b"\n")), True)
+    blocks, start = iter(chunks), b""
+    while len(start) <= WHOLE:
+        block = next(blocks, None)
+        if block is None:
+            return Sieved((Excerpt(1, _decode(start)),), start.rstrip(b"\n").count(b"\n") + 1, True)
+        start += block
     keeper = _Keeper()
-    for block in chain([first], [second] if second else [], blocks):
+    for block in chain([start], blocks):
         keeper.feed(block)
     return keeper.finish()
 
 
 class _Keeper:
-    """Cuts excerpts one chunk late, since the text before an error may lie in the chunk before it."""
+    """Cuts excerpts late, since the text before an error may lie in an earlier chunk."""
 
     def __init__(self) -> None:
         self.pending: deque[_Chunk] = deque()
@@ -150,7 +150,7 @@ class _Keeper:
             return
         self.late.append(piece)
         self.late_size += len(piece.data)
-        while self.late_size > BUDGET:
+        while self.late_size > BUDGET and len(self.late) > 1:
             self.late_size -= len(self.late.popleft().data)
             self.complete = False
 
@@ -189,9 +189,7 @@ def _decode(data: bytes) -> str:
 
 
 def _newlines(data: bytes) -> int:
-    import numpy as np  # several times faster than bytes.count
-
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+    return len(data) - len(data.replace(b"\n", b""))  # this goes through memchr, at twice the speed of `count`
 
 
 @cache

@@ -17,7 +17,7 @@ from dryfit.text import Text
 
 Source = str | Path | IO[bytes]  # a str is the log itself
 
-CHUNK = 1 << 20
+CHUNK = 120 << 10  # stays in the processor's cache, and below the size at which each read maps new pages
 _LOG_NAME = re.compile(r"\.(?:log|out|err|txt|[oe]\d+)\b|^(?:worker|server)log|std(?:out|err)|^[^.]+(?:\.\d+)?$")
 _TOKENIZER_FILES = ("merges.txt", "vocab.txt")
 _RANK_IN_PATH = re.compile(r"(?:(?<![a-z])(?:rank|worker(?:log)?|task)[-_.]?|attempt_\d+/)(\d{1,6})(?!\d)", re.I)
@@ -30,7 +30,7 @@ class Log:
     rank: int | None = None  # where the file holds one rank's output, and its name says which
 
     def chunks(self) -> Iterator[bytes]:
-        """About a megabyte at a time, cut at the end of a line unless that line is very long."""
+        """About CHUNK bytes at a time, cut at the end of a line unless that line is very long."""
         try:
             if isinstance(self.source, Path):
                 with self.source.open("rb") as file:

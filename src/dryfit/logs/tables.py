@@ -148,8 +148,8 @@ def _with_vocabulary(finding: Finding, case: Case) -> Finding:
             "用 Pile 和 Raven 模型所用的 20B_tokenizer.json 重新处理数据：World 分词器的 id 最大到 65529",
         ),
         Text(
-            "or switch to a World checkpoint together with --vocab_size 65536; raising --vocab_size alone fails at load",
-            "或者换用 World 检查点并同时设置 --vocab_size 65536；只改 --vocab_size 会在加载时失败",
+            "switch to a World checkpoint together with --vocab_size 65536; that flag alone fails at load",
+            "换用 World 检查点并同时设置 --vocab_size 65536；只改 --vocab_size 会在加载时失败",
         ),
     )
     return replace(finding, message=message, fixes=tuple(map(Fix, fixes)))

@@ -1,0 +1,67 @@
+import io
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import dryfit
+from dryfit.logs import diagnose, sieve
+from tests.logs.samples import ASSERT, CUBLAS, FINISH, OUT_OF_MEMORY, REPORTS, on_rank, steps, timeout, traceback
+
+STEPS = steps(1, 100)
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.lists(st.integers(1, 200_000), min_size=2, max_size=8), st.lists(st.integers(0, 5999), max_size=6))
+def test_excerpts_keep_their_line_numbers_wherever_chunks_end(sizes, places):
+    lines = [f"line {number} " + "x" * (number % 170) for number in range(1, 6001)]
+    for index, place in enumerate(places):
+        lines[place] += f" {'abcdef'[index]}Error"
+    data, chunks = io.BytesIO("\n".join(lines).encode()), []
+    for size in sizes:
+        chunks.append(data.read(size) + data.readline())
+    sieved = sieve.sieve(filter(None, [*chunks, data.read()]))
+    kept = {n: line for e in sieved.excerpts for n, line in enumerate(e.text.splitlines(), e.line)}
+    assert all(lines[number - 1] == line for number, line in kept.items())
+    assert {1, 6000, *(place + 1 for place in places)} <= kept.keys()
+    assert sieved.lines == 6000
+
+
+@pytest.mark.parametrize("hyperscan", [True, False])
+def test_a_culprit_in_the_middle_of_a_large_log(hyperscan, monkeypatch):
+    if not hyperscan:
+        monkeypatch.setitem(sys.modules, "hyperscan", None)
+    sieve._scanner.cache_clear()
+    noise = on_rank(0, STEPS) * 400
+    log = noise + on_rank(37, traceback(OUT_OF_MEMORY)) + noise + "".join(timeout(r) for r in range(64) if r != 37)
+    evidence = diagnose(log).errors[0].evidence[0]
+    sieve._scanner.cache_clear()
+    assert (evidence.rank, evidence.line) == (37, 40_004)
+
+
+def test_a_large_log_gives_what_its_excerpt_gives():
+    for entry in REPORTS[::4]:
+        assert dryfit.explain(STEPS * 300 + entry["log"]).errors[0].cause in entry["causes"], entry["id"]
+
+
+def test_repeated_asserts_are_kept_once():
+    sieved = sieve.sieve([ASSERT.encode() * 7000] * 10)
+    assert sum(len(excerpt.text) for excerpt in sieved.excerpts) < 200_000
+    assert diagnose(ASSERT * 50_000 + traceback(CUBLAS)).errors[0].cause == "index-out-of-range"
+
+
+def test_an_error_inside_one_long_line():
+    filler = "lorem ipsum " * 500_000
+    assert diagnose(filler + OUT_OF_MEMORY + filler).errors[0].cause == "gpu-out-of-memory"
+
+
+def test_a_large_log_of_recovered_errors_is_healthy():
+    recovered = traceback(OUT_OF_MEMORY, "/srv/job/train.py step", caught=True)
+    assert diagnose((STEPS * 20 + recovered) * 30 + STEPS + FINISH).verdict == "pass"
+
+
+def test_more_errors_than_the_budget_holds_are_said_to_be_skipped(monkeypatch):
+    monkeypatch.setattr(sieve, "BUDGET", 50_000)
+    log = "".join(f"{STEPS * 10}ValueError: bad {'x' * count}\n" for count in range(40)) + STEPS + FINISH
+    assert [skipped.check for skipped in diagnose(log).skipped] == ["the middle of the log"]
