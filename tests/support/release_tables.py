@@ -5,13 +5,14 @@ python -m tests.support.release_tables
 
 import json
 import subprocess
-import sys
+import textwrap
 import zipfile
 from itertools import groupby
 from pathlib import Path
 
 import dryfit.frameworks
 from dryfit.artifacts.environment import Environment
+from dryfit.frameworks.axolotl.config import KEYS, declared_keys
 from dryfit.options import from_dataclasses
 from tests.support import envs
 
@@ -25,6 +26,8 @@ TRANSFORMERS = """4.45.2 4.46.3 4.47.1 4.48.3 4.49.0 4.50.3 4.51.3 4.52.4 4.53.3
 TRL = """0.13.0 0.14.0 0.15.2 0.16.1 0.17.0 0.18.2 0.19.1 0.20.0 0.21.0 0.22.2 0.23.1 0.24.0 0.25.1 0.26.2 0.27.2 0.28.0
 0.29.1 1.0.0 1.1.0 1.2.0 1.3.0 1.4.0 1.5.1 1.6.0 1.7.1 1.8.0 1.9.2 1.10.0 1.11.0 1.12.0 1.13.0 1.14.2 1.15.0 1.16.0
 1.17.1 1.20.0 1.21.0"""
+
+AXOLOTL = ("0.17.0", "0.19.0", "0.21.0")
 
 TABLES = {
     "trainer/transformers.txt": (
@@ -55,6 +58,7 @@ def source(package, version):
 
     def download(folder):
         pip = [envs.CACHE / envs.TORCH.replace("==", "-") / "bin" / "pip", "download", "--quiet", "--no-deps"]
+        pip += ["--python-version", "3.12"]
         envs.python("trl")  # makes the environment that this pip is in
         subprocess.run([*pip, "--only-binary", ":all:", "--dest", folder, f"{package}=={version}"], check=True)
         wheel = next(folder.glob("*.whl"))
@@ -91,6 +95,13 @@ def table(package, versions, classes):
     return text
 
 
+def axolotl_keys():
+    keys = sorted({key for version in AXOLOTL for key in declared_keys(source("axolotl", version) / "axolotl")})
+    title = f"# Written by `python -m tests.support.release_tables`: the keys of Axolotl {', '.join(AXOLOTL)}.\n"
+    return title + textwrap.fill(" ".join(keys), 120) + "\n"
+
+
 if __name__ == "__main__":
-    for name in sys.argv[1:] or TABLES:
-        (FRAMEWORKS / name).write_text(table(*TABLES[name]), "utf-8")
+    for name, arguments in TABLES.items():
+        (FRAMEWORKS / name).write_text(table(*arguments), "utf-8")
+    KEYS.write_text(axolotl_keys(), "utf-8")

@@ -166,6 +166,8 @@ def _groups(job: Job, generations: Setting[int], factors: tuple[Setting[int], ..
         fixes.append(_set(generations, smaller, Text("each prompt gets fewer answers", "每个提示的回答数变少")))
     yield Finding(
         cause="batch-size-arithmetic",
+        # A command that starts one rank for each GPU is read as one rank, where no GPU is in sight.
+        confidence="likely" if job.parallel.processes.origin.syntax == "assumed" else "certain",
         message=_no_whole_groups(total, generations),
         explanation=Text(
             f"{product} × world size {world} = {total}, which leaves {total % group} over.",

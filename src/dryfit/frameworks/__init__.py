@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dryfit.frameworks import llamafactory, paddlenlp, rwkv, script, swift, trl
+from dryfit.frameworks import axolotl, llamafactory, paddlenlp, rwkv, script, swift, trl
 from dryfit.frameworks.base import Framework, Match
 from dryfit.job.command import Command
 
@@ -12,6 +12,7 @@ FRAMEWORKS: dict[str, Framework] = {
     rwkv.NAME: rwkv,
     paddlenlp.NAME: paddlenlp,
     trl.NAME: trl,
+    axolotl.NAME: axolotl,
     script.NAME: script,
 }
 

@@ -9,7 +9,7 @@ from dryfit.artifacts.environment import Environment
 from dryfit.frameworks.trainer.arguments import arguments, renames
 from dryfit.frameworks.trainer.conflicts import conflict, conflicts
 from dryfit.frameworks.trainer.datasets import exists
-from dryfit.frameworks.trainer.sharding import launcher_options, read_parallel
+from dryfit.frameworks.trainer.sharding import config_file, launcher_options, read_parallel
 from dryfit.frameworks.trainer.training import checkpointing, loaded_dtype, read_training
 from dryfit.job.command import Command
 from dryfit.job.spec import Parallel, Training
@@ -20,6 +20,7 @@ __all__ = [
     "Trainer",
     "arguments",
     "checkpointing",
+    "config_file",
     "conflict",
     "conflicts",
     "exists",

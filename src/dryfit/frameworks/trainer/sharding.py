@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from dryfit.artifacts.environment import Environment
 from dryfit.errors import Unreadable
+from dryfit.frameworks.trainer.datasets import exists
 from dryfit.frameworks.trainer.releases import release_of
 from dryfit.job.command import Command
 from dryfit.job.spec import Parallel
@@ -95,11 +96,13 @@ def _config(named: Setting[object], command: Command) -> dict[str, Setting[objec
         raise Unreadable(
             Text(f"{named.name} is known only when the job starts", f"{named.name} 要到任务启动时才能确定")
         )
-    path = command.cwd / named.value
-    if not path.is_file():
-        missing = Text(f"the config file {named.value} does not exist", f"配置文件 {named.value} 不存在")
-        raise Unreadable(missing, "config-invalid")
-    return flatten(read_config(path))
+    return flatten(config_file(named.value, command))
+
+
+def config_file(name: str, command: Command) -> dict[str, Setting[object]]:
+    if not exists(command.cwd / name):
+        raise Unreadable(Text(f"the config file {name} does not exist", f"配置文件 {name} 不存在"), "config-invalid")
+    return read_config(command.cwd / name)
 
 
 def _made_by_accelerate(launcher: Parsed) -> dict[str, Setting[object]]:

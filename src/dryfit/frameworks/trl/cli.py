@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from dryfit.context import Site
 from dryfit.errors import Unreadable
+from dryfit.frameworks.trainer import config_file
+from dryfit.frameworks.trainer.ranks import launched
 from dryfit.frameworks.trl.methods import Method, release_for, renames, schema_of
 from dryfit.frameworks.trl.preparation import Release
 from dryfit.job.command import Command, Word
-from dryfit.launch import visible_devices
-from dryfit.options import Parsed, Schema, assumed, flatten, parse_config, parse_flags, read_config
+from dryfit.options import Parsed, Schema, assumed, flatten, parse_config, parse_flags
 from dryfit.setting import Origin, Setting
 from dryfit.text import Text
 
@@ -45,13 +46,7 @@ def config_of(words: Sequence[Word], command: Command) -> dict[str, Setting[obje
         return {}
     if named.value is None:
         raise Unreadable(Text("--config is known only when the job starts", "--config 要到任务启动时才能确定"))
-    return {name: setting for name, setting in _read(named.value, command).items() if name != "env"}
-
-
-def _read(name: str, command: Command) -> dict[str, Setting[object]]:
-    if not (command.cwd / name).is_file():
-        raise Unreadable(Text(f"the config file {name} does not exist", f"配置文件 {name} 不存在"), "config-invalid")
-    return read_config(command.cwd / name)
+    return {name: setting for name, setting in config_file(named.value, command).items() if name != "env"}
 
 
 def parse(
@@ -69,27 +64,10 @@ def parse(
     from_flags = parse_flags(words, replace(schema, lenient=ignores_flags and not hands_on), renames=renames(schema))
     options = from_file | from_flags
     if starts_ranks:
-        command = _launched(
-            command, {name: options.get(name) for name in launcher if options.get(name).given}, options, site
-        )
+        given = {name: options.get(name) for name in launcher if options.get(name).given}
+        from_file_too = _accelerate_config(Parsed(given).text("accelerate_config", "config_file"), command) | given
+        command = launched(command, from_file_too, site, bool(options.boolean("use_cpu").value))
     return options, release, command
-
-
-def _launched(command: Command, given: Mapping[str, Setting[object]], options: Parsed, site: Site) -> Command:
-    """The command with the ranks that `trl` starts: as told, else one for each GPU."""
-    launcher = Parsed({**_accelerate_config(Parsed(given).text("accelerate_config", "config_file"), command), **given})
-    nodes = launcher.integer("num_machines", "nnodes")
-    nodes = nodes if nodes.given else Setting("num_machines", 1)
-    processes, total = launcher.integer("nproc_per_node"), launcher.integer("num_processes")
-    if total.given:
-        processes = (
-            replace(total, value=total.value // nodes.value)
-            if total.value and nodes.value
-            else replace(total, value=None, known=False)
-        )
-    elif not processes.given:
-        processes = _one_for_each_gpu(command, options, site)
-    return replace(command, launcher_options=launcher.settings, processes=processes, nodes=nodes)
 
 
 def _accelerate_config(named: Setting[str], command: Command) -> dict[str, Setting[object]]:
@@ -98,14 +76,4 @@ def _accelerate_config(named: Setting[str], command: Command) -> dict[str, Setti
     if named.value in _PRESETS and not (command.cwd / named.value).is_file():
         place = Origin(named.origin.syntax, named.origin.file, named.origin.line)
         return {name: Setting(name, value, place) for name, value in _PRESETS[named.value].items()}
-    return flatten(_read(named.value, command))
-
-
-def _one_for_each_gpu(command: Command, options: Parsed, site: Site) -> Setting[int]:
-    if options.boolean("use_cpu").value:
-        return Setting("num_processes", 1, Origin("default"))
-    if (visible := visible_devices(command.env)).given:
-        return visible.with_value(1) if visible.value == 0 else visible
-    if site.this_machine:
-        return Setting("num_processes", len(site.this_machine.gpus) or 1, Origin("default"))
-    return Setting("num_processes", 1)
+    return flatten(config_file(named.value, command))

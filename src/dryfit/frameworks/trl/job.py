@@ -9,6 +9,7 @@ from typing import Any
 from dryfit.artifacts.environment import Environment
 from dryfit.errors import Unreadable
 from dryfit.frameworks import trainer
+from dryfit.frameworks.trainer.ranks import without_guess
 from dryfit.frameworks.trl.assistant import SWAPS_TEMPLATES
 from dryfit.frameworks.trl.methods import Method, assumptions, with_transformers
 from dryfit.frameworks.trl.model import with_template
@@ -69,7 +70,7 @@ def build(handed: Handed, command: Command, environment: Environment) -> tuple[J
         data=tuple(replace(spec, encoder=encoder, **role) for spec in handed.data),
         sequences=_sequences(handed),
         training=_training(handed, shared.training),
-        parallel=shared.parallel,
+        parallel=without_guess(shared.parallel),
         unmodelled=_unmodelled(options),
     )
     return job, [*outcomes, *shared.outcomes, *assumptions(environment, handed.release)]

@@ -26,6 +26,7 @@ class TokenizerSetup:
 
     template: str | None = None
     fallback_template: str | None = None  # for a tokenizer that has none
+    bos: str | None = None
     eos: str | None = None
     pad: str | None = None
     pad_is_eos: bool = False
@@ -35,8 +36,8 @@ class TokenizerSetup:
     def applied(self, tokenizer: Tokenizer) -> Tokenizer:
         if self.added:
             tokenizer = tokenizer.with_tokens(self.added)
-        if self.eos or self.pad:
-            tokenizer = tokenizer.with_special(eos=self.eos, pad=self.pad)
+        if self.bos or self.eos or self.pad:
+            tokenizer = tokenizer.with_special(bos=self.bos, eos=self.eos, pad=self.pad)
         template = self.template or (None if tokenizer.chat_template else self.fallback_template)
         return tokenizer.with_template(template) if template else tokenizer
 

@@ -107,16 +107,16 @@ class SftEncoder(Preparation):
 
     def _given(self, tokenizer: Tokenizer | None, record: Record) -> tuple[list[Part], Sequence[int]]:
         """A record that brings its ids, and perhaps labels or masks."""
-        ids = _numbers(record, "input_ids")
+        ids = numbers(record, "input_ids")
         if self.release < (0, 17) or self.masks_pad:
             return self._collated(ids, tokenizer), ()
-        labels = _numbers(record, "labels", len(ids)) if "labels" in record and self.release >= (0, 19) else []
+        labels = numbers(record, "labels", len(ids)) if "labels" in record and self.release >= (0, 19) else []
         masks = [[label != IGNORED for label in labels]] if labels else []
         if not labels or self.release < (1, 7):
             names = ["completion_mask"] * self._completion_only(record) + ["assistant_masks"] * (
                 self.release >= (0, 19)
             )
-            masks += [[bool(bit) for bit in _numbers(record, name, len(ids))] for name in names if name in record]
+            masks += [[bool(bit) for bit in numbers(record, name, len(ids))] for name in names if name in record]
         return from_mask(ids, map(all, zip(*masks, strict=True))) if masks else [(ids, Mark.TRAINED)], labels
 
     def _completion_only(self, record: Record) -> bool:
@@ -215,7 +215,7 @@ _CHATML = {"from": "role", "value": "content"}
 _INSTRUCTION = (("prompt", "user"), ("completion", "assistant"))
 
 
-def _numbers(record: Record, name: str, count: int | None = None) -> list[int]:
+def numbers(record: Record, name: str, count: int | None = None) -> list[int]:
     values: list[int] = fields.field(record, name, list)
     if not set(map(type, values)) <= {int, bool}:
         raise Reject(Text(f"`{name}` holds something other than whole numbers", f"`{name}` 中含有非整数的值"))

@@ -1,0 +1,47 @@
+"""Axolotl: its YAML file, and the commands that start one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from dryfit.context import Context, Site
+from dryfit.frameworks.base import Match
+from dryfit.job.command import Command
+from dryfit.job.spec import Job
+from dryfit.report import Outcome
+
+NAME = "axolotl"
+
+_COMMANDS = ("train", "preprocess")
+
+
+def _is_cli(command: Command) -> bool:
+    program = command.program.text or ""
+    return program == "axolotl.cli.main" or (command.kind == "executable" and Path(program).stem == NAME)
+
+
+def recognise(command: Command) -> Match:
+    if _is_cli(command):
+        return Match.PROGRAM if command.args and command.args[0].text in _COMMANDS else Match.NO
+    program = (command.program.text or "").removesuffix(".py").replace("/", ".")
+    return Match.PROGRAM if program.endswith(tuple(f"axolotl.cli.{name}" for name in _COMMANDS)) else Match.NO
+
+
+def command_for(config: Mapping[str, object], path: str) -> list[str] | None:
+    own_keys = {"datasets", "pretraining_dataset", "micro_batch_size", "sequence_len"}
+    return [NAME, "train", path] if "base_model" in config and config.keys() & own_keys else None
+
+
+def read(command: Command, site: Site) -> tuple[Job, Iterable[Outcome]]:
+    from dryfit.frameworks.axolotl.config import read_options
+    from dryfit.frameworks.axolotl.job import build
+
+    options, command, file = read_options(command, site, starts_ranks=_is_cli(command))
+    return build(options, command, site, file)
+
+
+def check(context: Context) -> Iterable[Outcome]:
+    from dryfit.frameworks.axolotl.rules import check
+
+    return check(context.job)

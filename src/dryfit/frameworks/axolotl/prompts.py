@@ -1,0 +1,202 @@
+"""The data set types that are not conversations, and what Axolotl does with a row of any type."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from dryfit.frameworks.trl.preparation import TokenizerSetup
+from dryfit.frameworks.trl.sft import IGNORED, numbers
+from dryfit.job import fields as checked
+from dryfit.job.encoding import Encoded, Mark, Part, Record, Reject, Rejection, Row, accepted, cut, from_mask, length
+from dryfit.text import Text
+
+if TYPE_CHECKING:
+    from dryfit.artifacts.tokenizer import Tokenizer
+
+MIN_LENGTH = 2
+CHUNKS = 64  # the most rows that one completion record gives
+_TOKENIZED = ("input_ids", "attention_mask", "labels")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Strategy:
+    """An `Encoder`, once a subclass gives `_encode`."""
+
+    setup: TokenizerSetup
+    max_length: int | None
+    excess: str  # "drop", "truncate" or "raise"
+    train_on_inputs: bool
+    margin: float = 0.0
+
+    def encode(self, records: Sequence[Record], tokenizer: Tokenizer | None) -> Encoded:
+        encoded = Encoded()
+        if records and all(name in records[0] for name in _TOKENIZED):
+            encoded.pretokenized = True
+            for index, (ids, labels) in accepted(records, _tokenized, encoded):
+                self._add(encoded, index, from_mask(ids, [label != IGNORED for label in labels]), labels)
+            return encoded
+        tokenizer = self.setup.applied(tokenizer) if tokenizer else None
+        if tokenizer and tokenizer.eos_id is not None:
+            encoded.stops.add(tokenizer.eos_id)
+        self._encode(records, tokenizer, encoded)
+        return encoded
+
+    def _encode(self, records: Sequence[Record], tokenizer: Tokenizer | None, encoded: Encoded) -> None:
+        raise NotImplementedError
+
+    def _add(self, encoded: Encoded, index: int, parts: Iterable[Part], labels: Sequence[int] = ()) -> None:
+        row: Sequence[Part] = [part for part in parts if part[0]]
+        too_long = self.max_length is not None and length(row) > self.max_length
+        if too_long and self.excess == "raise":
+            reason = Text(
+                "it is longer than sequence_len, which the job refuses", "记录长于 sequence_len，而任务不允许超长"
+            )
+            encoded.rejections.append(Rejection(index, "answer-truncated", reason))
+            return
+        if self.excess == "truncate":
+            row, too_long = cut(row, self.max_length), False
+        untrained = all(mark is not Mark.TRAINED for _, mark in row)
+        encoded.rows.append(Row(index, row, dropped=too_long or untrained or length(row) < MIN_LENGTH, labels=labels))
+
+
+def _tokenized(record: Record) -> tuple[list[int], list[int]]:
+    ids = numbers(record, "input_ids")
+    return ids, numbers(record, "labels", len(ids))
+
+
+def _ended(ids: list[int], tokenizer: Tokenizer) -> list[int]:
+    return ids if ids[-1:] == [tokenizer.eos_id] or tokenizer.eos_id is None else [*ids, tokenizer.eos_id]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """By the names of a `type` that the user defines."""
+
+    format: str = "{instruction} {input} "
+    no_input_format: str = "{instruction} "
+    system_format: str = "{system}"
+    system_prompt: str = ""
+    no_input_system_prompt: str | None = None
+    field_system: str | None = "system"
+    field_instruction: str = "instruction"
+    field_input: str = "input"
+    field_output: str = "output"
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, object]) -> Prompt:
+        return cls(**{f.name: str(config[f.name]) for f in fields(cls) if config.get(f.name) is not None})
+
+    def texts(self, record: Record) -> tuple[str, str]:
+        """The prompt and the answer."""
+        instruction, given = (
+            checked.field(record, self.field_instruction, (str, int, float)),
+            record.get(self.field_input),
+        )
+        answer = checked.field(
+            record, self.field_output, fatal=record.get(self.field_output) is not None or self.field_system is None
+        )
+        system = self.system_prompt if given or self.no_input_system_prompt is None else self.no_input_system_prompt
+        system = record.get(self.field_system or "", system)
+        turn = (self.format if given else self.no_input_format).replace("{{", "{").replace("}}", "}")
+        filled = _FIELD.sub(lambda match: str(instruction if match[1] == "instruction" else given), turn)
+        return (self.system_format.replace("{system}", str(system)) if system else "") + filled, answer
+
+
+_FIELD = re.compile(r"\{(instruction|input)\}")
+_TASK = "Below is an instruction that describes a task{}. Write a response that appropriately completes the request."
+_ALPACA = Prompt(
+    "### Instruction:\n{instruction}\n\n### Input:\n{input}\n\n### Response:\n",
+    "### Instruction:\n{instruction}\n\n### Response:\n",
+    "{system}\n\n",
+    _TASK.format(", paired with an input that provides further context"),
+    _TASK.format(""),
+    field_system=None,
+)
+ALPACA_STYLES = {
+    "": _ALPACA,
+    "instruct": _ALPACA,
+    "chat": replace(
+        _ALPACA,
+        format="USER: {instruction}\n{input}\nASSISTANT:",
+        no_input_format="USER: {instruction}\nASSISTANT:",
+        system_format="SYSTEM: {system}\n",
+    ),
+    "chatml": replace(
+        _ALPACA,
+        format="<|im_start|>user\n{instruction}\n{input}<|im_end|>\n<|im_start|>assistant\n",
+        no_input_format="<|im_start|>user\n{instruction}<|im_end|>\n<|im_start|>assistant\n",
+        system_format="<|im_start|>system\n{system}<|im_end|>\n",
+    ),
+    "phi": replace(
+        _ALPACA,
+        format="<|user|>\n{instruction}<|end|>{input}<|assistant|>",
+        no_input_format="<|user|>\n{instruction}<|end|>\n<|assistant|>\n",
+        system_format="<|system|>\n{system}<|end|>\n",
+    ),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class InstructionEncoder(Strategy):
+    prompt: Prompt
+
+    def _encode(self, records: Sequence[Record], tokenizer: Tokenizer | None, encoded: Encoded) -> None:
+        pairs = dict(accepted(records, self.prompt.texts, encoded))
+        if tokenizer is None:
+            return
+        ids = iter(tokenizer.encode([text for pair in pairs.values() for text in pair], special=True))
+        for index, (_, text) in pairs.items():
+            prompt, answer = next(ids), _ended(next(ids), tokenizer)
+            answer = answer[answer[0] == tokenizer.bos_id :] if text and answer else []
+            self._add(encoded, index, [(prompt, Mark(self.train_on_inputs)), (answer, Mark.TRAINED)])
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompletionEncoder(Strategy):
+    """A long text becomes several rows."""
+
+    field: str
+
+    def _encode(self, records: Sequence[Record], tokenizer: Tokenizer | None, encoded: Encoded) -> None:
+        texts = {
+            index: text for index, text in accepted(records, partial(checked.field, name=self.field), encoded) if text
+        }
+        if tokenizer is None:
+            return
+        for index, ids in zip(texts, tokenizer.encode(list(texts.values()), special=True), strict=True):
+            size = self.max_length or len(ids) + 1
+            whole = _ended(ids, tokenizer)[: size * CHUNKS]
+            for start in range(0, len(whole), size):
+                if len(chunk := whole[start : start + size]) >= MIN_LENGTH:
+                    self._add(encoded, index, [(chunk, Mark.TRAINED)])
+
+
+@dataclass(frozen=True, kw_only=True)
+class SegmentEncoder(Strategy):
+    """`type: input_output`. An entry with no type comes here too, and must be tokenized already."""
+
+    typed: bool
+
+    def _encode(self, records: Sequence[Record], tokenizer: Tokenizer | None, encoded: Encoded) -> None:
+        for index, segments in accepted(records, self._segments, encoded):
+            if tokenizer is not None:
+                ids = tokenizer.encode([text for text, _ in segments])
+                self._add(encoded, index, zip(ids, (mark for _, mark in segments), strict=True))
+
+    def _segments(self, record: Record) -> list[tuple[str, Mark]]:
+        if not self.typed:
+            reason = Text(
+                "its entry has no `type`, so it needs `input_ids`, `attention_mask` and `labels`",
+                "该数据集没有设置 `type`，因此记录需要 `input_ids`、`attention_mask` 和 `labels`",
+            )
+            raise Reject(reason)
+        segments = checked.field(record, "segments", list)
+        if not all(isinstance(segment, dict) and "label" in segment for segment in segments):
+            raise Reject(
+                Text("a segment is not an object with `label` and `text`", "有 segment 不是含 `label` 和 `text` 的对象")
+            )
+        return [(checked.field(one, "text"), Mark(bool(one["label"]) or self.train_on_inputs)) for one in segments]

@@ -1,0 +1,62 @@
+"""The chat template that `chat_template` and `chat_template_jinja` choose."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from dryfit.artifacts.environment import Environment
+from dryfit.errors import Unreadable
+from dryfit.frameworks.trainer import exists
+from dryfit.frameworks.trl.model import CHATML
+from dryfit.frameworks.trl.preparation import TokenizerSetup
+from dryfit.options import Parsed
+from dryfit.options.config import read_text
+from dryfit.options.spelling import similar
+from dryfit.text import Text
+
+MARGIN = 0.1  # where the tokenizer's own template stands in for one of Axolotl's
+_FALLBACK = "tokenizer_default_fallback_"
+_KNOWN = {
+    "chatml": CHATML.template,
+    "llama3": "{{ bos_token }}{% for m in messages %}"
+    "{{ '<|start_header_id|>' + m.role + '<|end_header_id|>\\n\\n' + m.content | trim + '<|eot_id|>' }}{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<|start_header_id|>assistant<|end_header_id|>\\n\\n' }}{% endif %}",
+}
+
+
+def choose_template(
+    keys: Parsed, setup: TokenizerSetup, cwd: Path, environment: Environment
+) -> tuple[TokenizerSetup, float]:
+    """The setup with that template, and the margin on the lengths that it gives."""
+    name, jinja = keys.text("chat_template").value, keys.text("chat_template_jinja").value
+    if name == "jinja" or (jinja and not name):
+        if not jinja:
+            message = Text(
+                "chat_template is jinja, but chat_template_jinja is not set",
+                "chat_template 为 jinja，却没有设置 chat_template_jinja",
+            )
+            raise Unreadable(message, "chat-template-error")
+        return replace(setup, template=read_text(cwd / jinja) if exists(cwd / jinja) else jinja), 0.0
+    if name in (None, "tokenizer_default"):
+        return setup, 0.0
+    source = _named(name.removeprefix(_FALLBACK), environment)
+    if source is None:
+        return replace(setup, fallback_template=CHATML.template), MARGIN
+    return replace(setup, fallback_template=source) if name.startswith(_FALLBACK) else replace(
+        setup, template=source
+    ), 0.0
+
+
+def _named(name: str, environment: Environment) -> str | None:
+    package = environment.source("axolotl.utils.chat_templates")
+    shipped = {path.stem: path for path in package.parent.glob("templates/*.jinja")} if package else {}
+    if name in shipped:
+        return read_text(shipped[name])
+    if shipped:
+        near = ", ".join(similar(name, shipped) or sorted(shipped)[:6])
+        message = Text(
+            f"Axolotl has no chat template {name}; it has {near}", f"Axolotl 没有对话模板 {name}；现有：{near}"
+        )
+        raise Unreadable(message, "unknown-flag")
+    return _KNOWN.get(name)
