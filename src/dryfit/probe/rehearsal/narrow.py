@@ -12,11 +12,13 @@ from fractions import Fraction
 from typing import Any
 
 MARK = "dryfit_miniature"  # saved with the config, so that a checkpoint of the miniature loads as it is
-FEED_FORWARD_WIDTH = 64  # bitsandbytes quantizes blocks of 64
+FEED_FORWARD_WIDTH = 64
+EXPERT_WIDTH = 8  # there can be 15,000 of them
 
 HEADS = ("num_attention_heads", "num_heads", "n_head", "n_heads", "encoder_attention_heads", "attention_heads")
 HIDDEN = ("embed_dim", "hidden_size", "n_embd", "d_model", "dim")
 HEAD_WIDTH = ("qk_rope_head_dim", "head_dim", "d_kv", "kv_channels")
+EXPERTS = ("num_experts", "num_local_experts", "n_routed_experts")
 PARTIAL_ROTARY = ("partial_rotary_factor", "rotary_pct")
 FEED_FORWARD = re.compile(r"intermediate_size|ffn_dim|ffn_hidden_size|^d_ff$|^n_inner$")
 OTHER_WIDTH = re.compile(
@@ -62,7 +64,7 @@ def _widths(config: Any, head_width: int, hidden_sizes: dict[int, int]) -> dict[
     ropes = list(_rope_settings(config))
     rotated = min(_first(settings, PARTIAL_ROTARY) or 1 for settings in (vars(config), *ropes))
     real_head_width = _first(numbers, HEAD_WIDTH) or hidden // heads
-    scale = min(Fraction(1), Fraction(round(head_width / rotated), real_head_width))
+    scale = min(Fraction(1), Fraction(max(head_width, round(head_width / 2 / rotated)), real_head_width))
     own = min(hidden, heads * max(1, round(hidden * scale / heads)))
     hidden_sizes.setdefault(hidden, own)
     for settings in ropes:
@@ -72,7 +74,7 @@ def _widths(config: Any, head_width: int, hidden_sizes: dict[int, int]) -> dict[
         if key in HIDDEN and value == hidden:
             widths[key] = own
         elif FEED_FORWARD.search(key):
-            widths[key] = FEED_FORWARD_WIDTH
+            widths[key] = EXPERT_WIDTH if _first(numbers, EXPERTS) else FEED_FORWARD_WIDTH
         elif OTHER_WIDTH.search(key):
             widths[key] = hidden_sizes.get(value) or max(1, round(value * scale))
     return widths

@@ -1,0 +1,14 @@
+"""`dryfit rehearse`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from dryfit.cli.jobs import job_of, options_of
+from dryfit.cli.output import emit
+from dryfit.rehearsal.pipeline import rehearse
+
+
+def execute(args: Namespace) -> int:
+    limits = {name: value for name in ("timeout", "data_seconds") if (value := getattr(args, name))}
+    return emit(rehearse(job_of(args), **limits, **options_of(args)), args)

@@ -1,0 +1,58 @@
+"""What turns a job's processes into a rehearsal. Each part is loaded when the job imports the library it changes."""
+
+from __future__ import annotations
+
+import atexit
+import resource
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+
+from .. import hooks
+from .notes import record_failure
+from .plan import current
+
+# A module of the job's, and the function here that is given it.
+_PARTS = (
+    ("torch", "devices.map_devices"),
+    ("torch", "devices.map_process_groups"),
+    ("torch", "progress.watch"),
+    ("torch", "gathers.watch"),
+    ("torch", "loaders.cut_loaders"),
+    ("torch.distributed.launcher.api", "launchers.reduce_torchrun"),
+    ("accelerate.commands.launch", "launchers.reduce_accelerate"),
+    ("accelerate.state", "engines.map_accelerate"),
+    ("accelerate.utils.deepspeed", "engines.map_accelerate_config"),
+    ("deepspeed.comm.torch", "engines.skip_shared_memory_op"),
+    ("deepspeed.runtime.config", "engines.map_deepspeed_config"),
+    ("transformers.integrations.deepspeed", "engines.compare_with_real_arguments"),
+    ("transformers.modeling_utils", "miniature.substitute_models"),
+    ("peft.peft_model", "miniature.substitute_adapters"),
+    ("transformers.training_args", "trainer.map_arguments"),
+    ("transformers.trainer", "trainer.cap_trainer"),
+    ("transformers.generation.utils", "generation.cut_generation"),
+    ("transformers.utils.hub", "hub.offline_models"),
+    ("datasets.load", "hub.offline_datasets"),
+    ("huggingface_hub._login", "hub.skip_login"),
+    ("modelscope.hub.check_model", "hub.skip_modelscope_check"),
+)
+
+
+def install() -> None:
+    # If memory runs out after all, the job is what gives way, not the user's other programs.
+    Path("/proc/self/oom_score_adj").write_text("1000")
+    _, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if hard == resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_DATA, (current().memory_bytes, hard))
+    for folder in current().folders:
+        with suppress(OSError):
+            Path(folder).mkdir(parents=True, exist_ok=True)
+    atexit.register(record_failure)
+    for target, part in _PARTS:
+        hooks.after_import(target, partial(_apply, part))
+
+
+def _apply(part: str, module: object) -> None:
+    file, function = part.split(".")
+    getattr(import_module(f".{file}", __package__), function)(module)

@@ -1,0 +1,102 @@
+"""CUDA mapped to the CPU, NCCL to gloo, and half precision to float32.
+
+`torch.cuda.is_available()` stays false: libraries that believed otherwise would reach for the driver.
+"""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+from typing import Any, Callable
+
+from .. import hooks
+from .notes import around, substituted
+
+_CAPACITY = 80 << 30
+_CARD = SimpleNamespace(name="rehearsal", total_memory=_CAPACITY, major=8, minor=0, multi_processor_count=1)
+
+# What scripts call without first asking whether there is a GPU.
+_CUDA_ANSWERS = {
+    **dict.fromkeys(("set_device", "synchronize", "reset_peak_memory_stats", "set_per_process_memory_fraction")),
+    "current_device": 0,
+    "is_bf16_supported": True,
+    "get_device_name": _CARD.name,
+    "get_device_capability": (_CARD.major, _CARD.minor),
+    "get_device_properties": _CARD,
+    "mem_get_info": (_CAPACITY, _CAPACITY),
+}
+
+
+def _answering(answer: object) -> Callable[..., object]:
+    return lambda *args, **kwargs: answer
+
+
+def _on_cpu(device: Any) -> Any:
+    if type(device) is int or str(getattr(device, "type", device)).startswith("cuda"):
+        substituted("device", "cuda", "cpu")
+        return "cpu"
+    return device
+
+
+def map_devices(torch: Any) -> None:
+    for name, answer in _CUDA_ANSWERS.items():
+        hooks.patch(torch.cuda, name, _answering(answer))
+
+    class OnCpu(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+        def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            name = getattr(func, "__name__", "")
+            if kwargs and kwargs.get("device") is not None:
+                kwargs = {**kwargs, "device": _on_cpu(kwargs["device"])}
+            if name in ("cuda", "pin_memory"):
+                return args[0]
+            if name == "to" and len(args) > 1 and isinstance(args[1], (str, int, torch.device)):
+                args = (args[0], _on_cpu(args[1]), *args[2:])
+            elif name in ("device", "_parse_to") and args and type(args[0]) is int:
+                args = (_on_cpu(args[0]), *args[1:])
+            return func(*args, **(kwargs or {}))
+
+    OnCpu().__enter__()
+
+    @around(torch, "load")
+    def load(original: Any, file: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return original(file, _on_cpu(map_location) or "cpu", *args, **kwargs)
+
+    @around(torch.nn.Module, "to")
+    def to(original: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
+        return original(module, *map(widened, args), **{key: widened(value) for key, value in kwargs.items()})
+
+    for name in ("half", "bfloat16"):
+        hooks.patch(torch.nn.Module, name, torch.nn.Module.float)
+
+
+def widened(dtype: Any) -> Any:
+    """float32 in place of a half precision, which most CPUs emulate many times more slowly."""
+    import torch
+
+    if dtype is torch.float16 or dtype is torch.bfloat16:
+        substituted("precision")
+        return torch.float32
+    return dtype
+
+
+def map_process_groups(torch: Any) -> None:
+    def on_gloo(backend: Any) -> Any:
+        return "gloo" if "nccl" in str(backend) else backend
+
+    @around(torch.distributed, "init_process_group")
+    def init(original: Any, backend: Any = None, *args: Any, **kwargs: Any) -> Any:
+        kwargs.pop("device_id", None)
+        return original("gloo", *args, **kwargs)
+
+    @around(torch.distributed, "new_group")
+    def new_group(original: Any, *args: Any, **kwargs: Any) -> Any:
+        return original(*args, **{**kwargs, "backend": on_gloo(kwargs.get("backend"))})
+
+    @around(torch.distributed, "barrier")
+    def barrier(original: Any, *args: Any, device_ids: Any = None, **kwargs: Any) -> Any:
+        return original(*args, **kwargs)
+
+    @around(torch.nn.parallel.DistributedDataParallel, "__init__")
+    def wrap(
+        original: Any, self: Any, module: Any, device_ids: Any = None, output_device: Any = None, *args: Any, **kw: Any
+    ) -> None:
+        original(self, module, None, None, *args, **kw)

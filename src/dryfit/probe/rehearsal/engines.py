@@ -1,0 +1,105 @@
+"""Makes accelerate and DeepSpeed run on the CPU what they would run on GPUs."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+from typing import Any
+
+from .. import hooks, records
+from .notes import around, substituted
+from .plan import current
+
+# What the user's TrainingArguments held before the rehearsal changed them, by DeepSpeed's keys.
+real_arguments: dict[str, Any] = {}
+
+
+def map_accelerate(state: Any) -> None:
+    @around(state.PartialState, "_prepare_backend")
+    def prepare(original: Any, self: Any, cpu: bool = False, *args: Any, **kwargs: Any) -> Any:
+        # Left alone, each rank finds no GPU and trains by itself. Asking for the CPU outright would drop DeepSpeed.
+        return original(self, True)
+
+    @around(state.PartialState, "__init__")
+    def join(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+        kwargs.pop("backend", None)
+        original(self, *args, **kwargs)
+
+    @around(state.AcceleratorState, "__init__")
+    def start(original: Any, self: Any, mixed_precision: Any = None, *args: Any, **kwargs: Any) -> None:
+        if os.environ.get("ACCELERATE_USE_FSDP", "").lower() == "true" or kwargs.get("fsdp_plugin"):
+            records.write("engine-asked", engine="fsdp")
+        if {str(mixed_precision), os.environ.pop("ACCELERATE_MIXED_PRECISION", "no")} - {"None", "no"}:
+            substituted("precision")
+        original(self, None, *args, **kwargs)
+
+
+def skip_shared_memory_op(comm: Any) -> None:
+    hooks.patch(comm, "build_shm_op", lambda: None)  # an optional speed-up that takes over a minute to compile
+
+
+def _without_kernels(config: dict[str, Any]) -> None:
+    """Offloading and DeepSpeed's own Adam need compiled kernels, and on a CPU there is nothing to offload from."""
+    zero = config.get("zero_optimization")
+    for key in ("offload_optimizer", "offload_param", "cpu_offload") if isinstance(zero, dict) else ():
+        offload = zero.pop(key, None)
+        if offload is True or (isinstance(offload, dict) and offload.get("device", "none") != "none"):
+            substituted(f"deepspeed {key}", "on", "off")
+    optimizer = config.get("optimizer") or {}
+    if str(optimizer.get("type")).lower() in ("adam", "adamw"):
+        optimizer.setdefault("params", {})["torch_adam"] = True
+        config["zero_allow_untested_optimizer"] = True
+        substituted("deepspeed optimizer", "FusedAdam", "torch.optim")
+
+
+def map_accelerate_config(module: Any) -> None:
+    @around(module.HfDeepSpeedConfig, "set_stage_and_offload")
+    def read(original: Any, self: Any) -> None:
+        _without_kernels(self.config)
+        original(self)
+
+
+def map_deepspeed_config(module: Any) -> None:
+    @around(module.DeepSpeedConfig, "__init__")
+    def read(original: Any, self: Any, config: Any, *args: Any, **kwargs: Any) -> None:
+        if isinstance(config, str):
+            with suppress(OSError, ValueError), open(config) as file:  # DeepSpeed says what is wrong with it
+                config = json.load(file)
+        if isinstance(config, dict):
+            _without_kernels(config)
+            _for_few_ranks(config)
+        original(self, config, *args, **kwargs)
+
+
+def _for_few_ranks(config: dict[str, Any]) -> None:
+    for key in ("fp16", "bf16", "bfloat16"):
+        if (config.get(key) or {}).get("enabled"):
+            config[key] = {"enabled": False}
+            substituted("precision")
+    plan, size, accumulation = current(), config.get("train_micro_batch_size_per_gpu"), "gradient_accumulation_steps"
+    if isinstance(size, int) and isinstance(config.get(accumulation), int):
+        on_each_rank = size * config[accumulation]
+        if plan.world is None or config.get("train_batch_size") == on_each_rank * plan.world:
+            config.pop("train_batch_size", None)
+    # Buckets are sized for the real model, and are allocated whole.
+    zero = config.get("zero_optimization")
+    if isinstance(zero, dict):
+        for key in ("reduce_bucket_size", "allgather_bucket_size"):
+            zero[key] = min(zero.get(key, 10**7), 10**7) if zero.get(key) != "auto" else "auto"
+
+
+def compare_with_real_arguments(module: Any) -> None:
+    """transformers holds a DeepSpeed config against the arguments. Those must be the user's, not the rehearsal's."""
+    rewritten: set[str] = set()
+
+    @around(module.HfTrainerDeepSpeedConfig, "fill_match")
+    def fill_match(original: Any, self: Any, key: str, value: Any, *args: Any, **kwargs: Any) -> None:
+        node, name = self.find_config_node(key)
+        if key not in real_arguments:
+            original(self, key, value, *args, **kwargs)
+        elif node is not None and name in node:
+            if real_arguments[key] is not None and not (key in rewritten and node[name] == value):
+                original(self, key, real_arguments[key], *args, **kwargs)
+            node[name] = value
+            rewritten.add(key)

@@ -1,0 +1,76 @@
+"""How the parts of the rehearsal wrap a function, and say what they changed or found."""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+from functools import wraps
+from typing import Any, Callable, NoReturn
+
+from .. import frames, hooks, records
+
+_said: set[tuple[str, ...]] = set()
+
+
+def around(owner: Any, name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Replace `owner.name` with the decorated function, which is given the original before the arguments."""
+
+    def replace(wrapper: Callable[..., Any]) -> Callable[..., Any]:
+        original = getattr(owner, name)
+        of_class = isinstance(vars(owner).get(name), classmethod)
+        original = original.__func__ if of_class else original
+
+        @wraps(original)
+        def replacement(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(original, *args, **kwargs)
+
+        hooks.patch(owner, name, classmethod(replacement) if of_class else replacement)
+        return wrapper
+
+    return replace
+
+
+def substituted(what: str, real: object = "", used: object = "") -> None:
+    """`what` is a key of `rehearsal.substitutions`, or the name of a setting."""
+    note = (what, str(real), str(used))
+    if note not in _said:
+        _said.add(note)
+        records.write("substituted", what=what, real=note[1], used=note[2])
+
+
+def gave_up(reason: str) -> SystemExit:
+    """The job cannot be rehearsed. SystemExit passes through the job's own `except Exception`."""
+    records.write("gave-up", reason=reason)
+    return SystemExit(1)
+
+
+def fail(cause: str, **facts: object) -> NoReturn:
+    """The real job would fail at a place that the rehearsal's few short steps don't reach."""
+    caller, user = frames.call_site(frames.stack(sys._getframe()))
+    records.write("fault", cause=cause, user=user or caller, **facts)
+    raise SystemExit(1)
+
+
+def stop(after: str) -> NoReturn:
+    """End a loop that would go on for as long as the real job."""
+    records.write("stopped", after=after)
+    raise SystemExit(0)
+
+
+def record_failure() -> None:
+    """The exception that ends this process, for dryfit to judge whether the rehearsal brought it about."""
+    error = getattr(sys, "last_value", None)
+    if error is None or type(error).__name__ in ("ChildFailedError", "CalledProcessError"):  # a launcher's
+        return
+    last = traceback.extract_tb(error.__traceback__)[-1:]
+    code = "".join(frame.line or "" for frame in last)
+    # A call that a wrapper only passes on fails as it would have without the wrapper.
+    ours = (
+        any(os.path.dirname(frame.filename) == os.path.dirname(__file__) for frame in last) and "original(" not in code
+    )
+    chain = []
+    while error is not None and len(chain) < 5:
+        chain.append(f"{type(error).__name__}: {str(error).strip()[:2000]}")
+        error = error.__cause__
+    records.write("failed", chain=chain, code=code, ours=ours)

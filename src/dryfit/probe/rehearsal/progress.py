@@ -1,0 +1,55 @@
+"""Counts what the job has computed, and records what really ran it."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+from typing import Any
+
+from .. import records
+from .notes import around, stop
+from .plan import STEPS
+
+MOST_STEPS = 16  # of a loop that is not a Trainer's, over all of its epochs
+
+seen = SimpleNamespace(forwards=0, backwards=0, steps=0, in_trainer=False, building=False, engine=None)
+
+_ENGINES = {"DistributedDataParallel": "ddp", "DeepSpeedEngine": "deepspeed", "FullyShardedDataParallel": "fsdp"}
+
+
+def watch(torch: Any) -> None:
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+
+    def count_forward(module: Any, args: Any) -> None:
+        if seen.building:
+            return
+        if not seen.forwards:
+            records.write("forward")
+        seen.forwards += 1
+        name = type(module).__name__
+        seen.engine = seen.engine or _ENGINES.get(name) or ("fsdp" if name.startswith("FSDP") else None)
+
+    def count_step(*_: Any) -> None:
+        # An engine may step once for each of its groups of parameters.
+        if not seen.in_trainer and seen.backwards > stepped_at[0]:
+            stepped_at[0] = seen.backwards
+            record_step()
+            if seen.steps >= MOST_STEPS:
+                stop("steps")
+
+    stepped_at = [0]
+    torch.nn.modules.module.register_module_forward_pre_hook(count_forward)
+    register_optimizer_step_post_hook(count_step)
+
+    @around(torch.autograd, "backward")
+    def backward(original: Any, *args: Any, **kwargs: Any) -> Any:
+        seen.backwards += 1
+        return original(*args, **kwargs)
+
+
+def record_step() -> None:
+    import torch.distributed as dist
+
+    seen.steps += 1
+    if seen.steps <= STEPS:
+        world = dist.get_world_size() if dist.is_initialized() else 1
+        records.write("trained", world=world, engine=seen.engine, trainer=seen.in_trainer)

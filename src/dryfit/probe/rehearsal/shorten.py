@@ -1,0 +1,107 @@
+"""Cuts a batch to a few dozen tokens without hiding what its true shape would have caused."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from .notes import substituted
+
+IGNORED = -100
+MEDIA = re.compile(r"pixel|image|video|audio|input_features|grid")
+
+
+def short_length(length: int, rows: int, number: int) -> int:
+    """Equal lengths stay equal. Unequal ones stay unequal, but for a chance that differs from batch to batch.
+
+    A flat cap would give all ranks the same shape, and so hide a collective that needs it. `number` counts batches.
+    The length stays what it was modulo 8, as padding to a multiple and sequence parallelism need.
+    """
+    unit = 8 if rows <= 4 else 2
+    return min(length, unit * 4 + length % (unit * (5, 7, 9)[number % 3]))
+
+
+def shorten(batch: Any, number: int, media_ids: Collection[int]) -> Any:
+    """Cut, in place, each group of tensors that is as long as some token ids in `batch`."""
+    import torch
+
+    if isinstance(batch, (list, tuple)):
+        for part in batch:
+            shorten(part, number, media_ids)
+    if not isinstance(batch, Mapping):
+        return batch
+    tensors = {key: value for key, value in batch.items() if torch.is_tensor(value) and isinstance(key, str)}
+    if not media_ids and any(MEDIA.search(key) for key in tensors):
+        return batch  # there is no telling which tokens stand for the media
+    ids = [value for key, value in tensors.items() if _holds_tokens(key, value)]
+    for length, rows in {value.shape[-1]: value.numel() // max(1, value.shape[-1]) for value in ids}.items():
+        group = {
+            key: value for key, value in tensors.items() if value.shape[-1:] == (length,) and not MEDIA.search(key)
+        }
+        if short_length(length, rows, number) < length:
+            substituted("length", length)
+            _cut(batch, group, _columns(group, short_length(length, rows, number), media_ids))
+    return batch
+
+
+def shorten_row(row: Any, number: int, media_ids: Collection[int]) -> Any:
+    """The same for one row of lists, before the collator."""
+    import torch
+
+    if isinstance(row, list):  # packed
+        return [shorten_row(part, number, media_ids) for part in row]
+    if not isinstance(row, Mapping):
+        return row
+    lists = {key: value for key, value in row.items() if isinstance(value, list) and value}
+    tensors = {key: torch.tensor([value]) for key, value in lists.items() if isinstance(value[0], (int, float))}
+    return {**row, **{key: value[0].tolist() for key, value in shorten(tensors, number, media_ids).items()}}
+
+
+def _holds_tokens(key: str, value: Any) -> bool:
+    return value.ndim == 2 and not value.is_floating_point() and ("input_ids" in key or key.endswith("labels"))
+
+
+def _columns(group: dict[str, Any], count: int, media_ids: Collection[int]) -> Any:
+    """The first columns of each stretch of prompt, answer, padding or packed document, and every media token."""
+    import torch
+
+    flat = {key: value for key, value in group.items() if value.ndim == 2}
+    length = next(iter(flat.values())).shape[-1]
+    states = [torch.zeros(1, length, dtype=torch.bool)]
+    media = torch.zeros(length, dtype=torch.bool)
+    for key, value in flat.items():
+        if key.endswith("labels"):
+            states.append(value == IGNORED)
+        elif "mask" in key or key.endswith("position_ids"):
+            states.append(value == 0)
+        elif "input_ids" in key:
+            media |= torch.isin(value, torch.tensor(list(media_ids), dtype=value.dtype)).any(0)
+    state = torch.cat(states)
+    changes = torch.cat([torch.ones(1, dtype=torch.bool), (state[:, 1:] != state[:, :-1]).any(0)])
+    depth = _since(changes).masked_fill(media, -1)
+    return depth.sort(stable=True).indices[: count + int(media.sum())].sort().values
+
+
+def _since(starts: Any) -> Any:
+    """For each column, how far back the last start lies."""
+    import torch
+
+    index = torch.arange(starts.shape[-1])
+    return index - (index * starts).cummax(-1).values
+
+
+def _cut(batch: Any, group: dict[str, Any], columns: Any) -> None:
+    import torch
+
+    for key, value in group.items():
+        kept = value.index_select(-1, columns)
+        if value.ndim > 2 and "mask" in key and value.shape[-2] == value.shape[-1]:
+            kept = kept.index_select(-2, columns)
+        # A gap in the positions would be read as the start of another packed document.
+        batch[key] = _since(kept == 0).to(value.dtype) if key.endswith("position_ids") and value.ndim == 2 else kept
+    for side in "qk":
+        bounds = batch.get(f"cu_seq_lens_{side}")
+        if torch.is_tensor(bounds) and "input_ids" in group:
+            bounds = torch.searchsorted(columns, bounds.long()).unique_consecutive().to(bounds.dtype)
+            batch[f"cu_seq_lens_{side}"], batch[f"max_length_{side}"] = bounds, int(bounds.diff().max())

@@ -1,0 +1,157 @@
+"""transformers' Trainer, and so every framework built on it: two steps, then its evaluation and its save."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from .. import records
+from . import engines, progress
+from .notes import around, stop, substituted
+from .plan import STEPS, current
+
+SMALL = 2  # two rows still need padding, and two micro-batches still accumulate
+
+# Arguments that need a GPU, the network or the whole data set, and what stands in for them.
+_REPLACED = {
+    "tf32": None,
+    "torch_compile": False,
+    "torch_compile_backend": None,
+    "torch_compile_mode": None,
+    "use_liger_kernel": False,
+    "use_liger_loss": False,
+    "use_vllm": False,
+    "activation_offloading": False,
+    "precompute_ref_log_probs": False,
+    "push_to_hub": False,
+}
+_HALF_PRECISIONS = (("fp16", "bf16"), ("fp16_full_eval", "bf16_full_eval"))
+
+
+def _replace(args: Any, name: str, value: object) -> None:
+    if getattr(args, name, None) and getattr(args, name) != value:
+        substituted(name, getattr(args, name), value)
+        setattr(args, name, value)
+
+
+def map_arguments(module: Any) -> None:
+    @around(module.TrainingArguments, "__post_init__")
+    def finish(original: Any, args: Any) -> None:
+        if not getattr(args, "_rehearsed", False):
+            args._rehearsed = True
+            _remember(args)
+            _for_cpu(args)
+            _small_batches(args)
+        original(args)
+        if args.fsdp or args.deepspeed_plugin:
+            records.write("engine-asked", engine="fsdp" if args.fsdp else "deepspeed")
+
+
+def _remember(args: Any) -> None:
+    size, accumulation, world = args.per_device_train_batch_size, args.gradient_accumulation_steps, current().world
+    records.write("arguments", batch_size=size)
+    engines.real_arguments.update(
+        {
+            "train_micro_batch_size_per_gpu": size,
+            "gradient_accumulation_steps": accumulation,
+            "train_batch_size": world and size * accumulation * world,
+            "fp16.enabled": bool(args.fp16 or args.fp16_full_eval),
+            "bf16.enabled": bool(args.bf16 or args.bf16_full_eval),
+        }
+    )
+
+
+def _for_cpu(args: Any) -> None:
+    for name, value in _REPLACED.items():
+        _replace(args, name, value)
+    for pair in _HALF_PRECISIONS:
+        if sum(bool(getattr(args, name)) for name in pair) == 1:  # both at once is an error, for the job to raise
+            substituted("precision")
+            for name in pair:
+                setattr(args, name, False)
+    if args.report_to not in (None, "none", ["none"], []):
+        substituted("report_to", args.report_to, "none")
+    args.report_to = []
+    if "fused" in str(args.optim).lower():
+        substituted("optim", getattr(args.optim, "value", args.optim), "adamw_torch")
+        args.optim = "adamw_torch"
+
+
+def _small_batches(args: Any) -> None:
+    plan, real = current(), args.gradient_accumulation_steps
+    accumulation = min(real, 1 if plan.compare else SMALL)
+    generations = getattr(args, "num_generations", None)
+    if generations:
+        # The answers to one prompt are spread over a whole step's rows, which must still divide by their number.
+        rows = args.per_device_train_batch_size
+        if plan.world is None or rows * real * plan.world % generations == 0:
+            accumulation = next(n for n in range(1, generations + 1) if rows * n * plan.ranks % generations == 0)
+        else:
+            accumulation = real
+    else:
+        _replace(args, "per_device_train_batch_size", min(args.per_device_train_batch_size, SMALL))
+        _replace(args, "per_device_eval_batch_size", min(args.per_device_eval_batch_size, SMALL))
+    _replace(args, "gradient_accumulation_steps", accumulation)
+    if os.environ.get("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", "auto") != "auto":
+        os.environ["ACCELERATE_GRADIENT_ACCUMULATION_STEPS"] = str(accumulation)
+
+
+def cap_trainer(module: Any) -> None:
+    callback = type("Rehearsal", (_Cap, module.TrainerCallback), {})
+
+    @around(module.Trainer, "train")
+    def train(original: Any, self: Any, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if resume_from_checkpoint:
+            substituted("resume_from_checkpoint", resume_from_checkpoint, None)
+        self.add_callback(callback)
+        progress.seen.in_trainer = True
+        try:
+            return original(self, None, *args, **kwargs)
+        finally:
+            progress.seen.in_trainer = False
+            self.remove_callback(callback)
+
+    @around(module.Trainer, "push_to_hub")
+    def push(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+        substituted("upload")
+
+
+class _Cap:
+    """Stopping by callback leaves the schedule, and every check that the job makes of it, as the user wrote it."""
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
+        if current().compare:
+            _without_dropout(model)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        progress.record_step()
+        control.should_log = True
+        if state.global_step >= STEPS:
+            control.should_training_stop = True
+            # With "epoch" these follow by themselves.
+            control.should_evaluate |= getattr(args, "eval_strategy", None) == "steps"
+            control.should_save |= args.save_strategy == "steps"
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
+        if state.global_step == 1 and "loss" in logs:
+            numbers = {key: float(value) for key, value in logs.items() if isinstance(value, (int, float))}
+            records.write("logged", numbers=numbers)
+            if current().baseline:
+                stop("baseline")
+
+    def on_evaluate(self, *args: Any, **_: Any) -> None:
+        records.write("evaluated")
+
+    def on_save(self, *args: Any, **_: Any) -> None:
+        records.write("saved")
+
+
+def _without_dropout(model: Any) -> None:
+    import torch
+
+    for module in model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0.0
+        for name, value in vars(module).items():
+            if name.endswith("dropout") and isinstance(value, float):
+                setattr(module, name, 0.0)

@@ -1,0 +1,1 @@
+"""`dryfit rehearse`: the job's real program on the CPU, confined, with a miniature in place of its model."""

@@ -1,0 +1,76 @@
+"""Says what a rehearsal replaced, and so what it cannot show."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from dryfit.rehearsal.take import Record, Take
+from dryfit.report import Skipped
+from dryfit.text import Text
+
+_SENTENCES = {
+    "device": Text("device: the CPU for CUDA", "设备：用 CPU 代替 CUDA"),
+    "precision": Text("precision: float32 for half precision", "精度：用 float32 代替半精度"),
+    "attention": Text("attention: PyTorch's own for {real}", "注意力：用 PyTorch 自带实现代替 {real}"),
+    "adapter": Text("adapter: random weights for those of {real}", "适配器：用随机权重代替 {real} 的权重"),
+    "length": Text(
+        "length: batches cut to about 100 tokens or fewer, after the collator and the checks",
+        "长度：批次在经过 collator 和检查之后截短到约 100 个 token 以内",
+    ),
+    "epoch": Text("loops: each pass over the data ends after a few batches", "循环：每遍数据只运行几个批次"),
+    "generation": Text("generation: a few new tokens, from the prompt's end", "生成：只从提示的末尾生成几个新 token"),
+    "upload": Text("hub: no login and no upload", "Hub：不登录，也不上传"),
+}
+_STOPS = {
+    "steps": Text("it was stopped in its training loop", "任务在训练循环中被中止"),
+    "generations": Text(
+        "it was stopped in its loop of generations; raise --data-seconds to check more prompts",
+        "任务在生成循环中被中止；调大 --data-seconds 可检查更多提示",
+    ),
+}
+
+
+def substitutions(take: Take) -> tuple[str, ...]:
+    said = [*map(_miniature, take.of("miniature")), *_launch(take), *map(_setting, take.of("substituted"))]
+    return tuple(dict.fromkeys(said))
+
+
+def _miniature(record: Record) -> Text:
+    model, widths = record["model"], ", ".join(f"{real} → {small}" for real, small in record["widths"].items())
+    counts = f" ({record['real']:,} → {record['parameters']:,})" if "real" in record else ""
+    return Text(
+        f"model: random weights{counts} for {model}" + (f"; widths {widths}" if widths else ""),
+        f"模型：用随机权重{counts}代替 {model}" + (f"；宽度 {widths}" if widths else ""),
+    )
+
+
+def _launch(take: Take) -> Iterator[Text]:
+    if take.world != 1:
+        real = take.world or "?"
+        yield Text(f"ranks: {take.ranks} on gloo for {real}", f"rank：用 {take.ranks} 个 gloo rank 代替 {real} 个")
+
+
+def _setting(record: Record) -> str:
+    if sentence := _SENTENCES.get(record["what"]):
+        return Text(sentence.format(**record), sentence.zh.format(**record))
+    return "{what}: {real} → {used}".format(**record)
+
+
+def not_rehearsed(take: Take) -> Iterator[Skipped]:
+    yield Skipped(
+        Text("GPU memory, CUDA kernels, half precision and the real weights", "显存、CUDA 内核、半精度与真实权重"),
+        Text(
+            "a rehearsal has none of them; use `dryfit check` and `dryfit run`",
+            "演练不涉及这些；请用 `dryfit check` 和 `dryfit run`",
+        ),
+    )
+    if stopped := take.first("stopped"):
+        yield Skipped(Text("the rest of the script", "脚本的其余部分"), _STOPS[stopped["after"]])
+    if take.first("trained") and not take.first("sweep"):
+        yield Skipped(
+            Text("the whole data set", "整个数据集"),
+            Text(
+                "no DataLoader fed a transformers model, so only the rows of the first steps were seen",
+                "没有 DataLoader 向 transformers 模型供数，因此只检查了前几步用到的行",
+            ),
+        )

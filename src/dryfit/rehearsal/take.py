@@ -1,0 +1,61 @@
+"""One confined run of a stage, and what its records say."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dryfit.rehearsal.confinement import confinement
+from dryfit.rehearsal.stage import CannotRehearse, Stage
+from dryfit.supervisor import Run, supervise
+
+Record = Mapping[str, Any]
+
+HANG_SECONDS = 60  # no step of a miniature takes this long
+
+
+@dataclass(frozen=True)
+class Take:
+    stage: Stage
+    run: Run
+
+    def of(self, kind: str) -> list[Record]:
+        return [record for record in self.run.records if record["kind"] == kind]
+
+    def first(self, kind: str) -> Record | None:
+        return next(iter(self.of(kind)), None)
+
+    def substituted(self, what: str) -> list[Record]:
+        return [record for record in self.of("substituted") if record["what"] == what]
+
+    @property
+    def failed(self) -> bool:
+        return self.run.code != 0 or self.run.timed_out
+
+    @property
+    def world(self) -> int | None:
+        """Of the real launch."""
+        launched = self.first("launched")
+        return launched["world"] if launched else self.stage.plan.world
+
+    @property
+    def ranks(self) -> int:
+        return self.stage.plan._replace(world=self.world).ranks
+
+
+def perform(stage: Stage, timeout: float) -> Take:
+    with confinement(stage.named_paths()) as confined:
+        run = supervise(
+            stage.argv(),
+            confined.shared,
+            env=stage.environment(),
+            cwd=stage.command.cwd,
+            wrapper=confined.wrap([]),
+            plugins=["rehearsal"],
+            hang_timeout=HANG_SECONDS,
+            timeout=timeout,
+        )
+        if refusal := confined.refusal():
+            raise CannotRehearse(refusal)
+    return Take(stage, run)
