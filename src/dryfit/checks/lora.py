@@ -99,9 +99,12 @@ class _Targets:
         real = self.inventory.projections
         mended = mended or real
         names = " ".join(mended)
+        # Where the framework made a pattern of one name, it would do so again.
+        value = rf".*\.{names}" if isinstance(self.setting.value, str) and len(mended) == 1 else mended
+        names = value if isinstance(value, str) else names
         fix = Fix(
             Text(f"set the targets to {names}", f"将目标模块设为 {names}"),
-            (SetOption(self.setting, mended),) if severity == "error" and self.setting.name else (),
+            (SetOption(self.setting, value),) if severity == "error" and self.setting.name else (),
             Text(f"the adapter trains {names}", f"适配器将训练 {names}"),
         )
         listed = Text(f"linear modules: {', '.join(real)}", f"线性模块：{', '.join(real)}")
@@ -183,8 +186,10 @@ def _is_saved(context: Context, name: str) -> bool:
 
 
 def _none_found(job: _Targets, spelt: str) -> Finding:
+    pattern = Text(f"no module's whole name matches the pattern {spelt}", f"没有任何模块的完整名称与正则表达式 {spelt} 匹配")
+    listed = Text(f"the model has no module named {spelt}", f"模型中没有名为 {spelt} 的模块")
     return job.finding(
-        Text(f"the model has no module named {spelt}", f"模型中没有名为 {spelt} 的模块"),
+        pattern if isinstance(job.setting.value, str) else listed,
         Text('PEFT stops with "Target modules ... not found".', "PEFT 会报错“Target modules ... not found”。"),
         _meant(re.split(r"[,\s]+", spelt), job.inventory.projections),
         confidence="certain" if job.inventory.whole else "likely",

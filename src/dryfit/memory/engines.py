@@ -20,10 +20,13 @@ class Placement:
     standing_gradients: float = 0  # alive before the backward pass starts
     kept: float = 1  # of each gradient that the backward pass makes, as a multiple of its size
     buffers: float = 0  # alive throughout
+    gathered: float = 0  # from the start of the forward pass to the end of the backward
     backward_buffers: float = 0
     step: float = 0  # the optimizer's temporaries
-    flattens: bool = False  # a layer's gradients are reduced together, once it is done
-    forward_layers: int = 0  # how many layers' weights are gathered at once
+    defers: bool = False  # a layer's gradients stay whole until it is done
+    flattens: bool = False  # and are then copied into one more buffer
+    keeps_layers: bool = False  # a layer stays gathered from its forward pass to its backward
+    forward_layers: int = 0  # otherwise, how many layers' weights are gathered at once
     backward_layers: int = 0
     retains_inputs: bool = False  # every layer's input and its gradient last until the backward pass ends
 
@@ -81,34 +84,53 @@ def _fsdp(plan: Plan) -> Placement:
     computing = _computing_in(plan, plan.autocast) if plan.autocast else plan
     stored, gathered = weights.model_stock(plan), weights.model_stock(computing)
     master = 4 * stored.trained if plan.autocast else stored.trained_bytes
-    stage = 3 if parallel.stage.value is None else parallel.stage.value
-    ranks = plan.world if stage else 1
+    ranks = 1 if parallel.stage.value == 0 else plan.world
     on_card = 0 if parallel.offload_parameters else 1 / ranks
     state, step = _optimizer_bytes(plan, stored, master)
-    copies = ranks > 1 or plan.autocast is not None or parallel.offload_parameters
-    reshards = copies and stage == 3
-    second = parallel.engine == "fsdp2"
     # Between the micro-batches of a step, Trainer's no_sync keeps the gradients whole.
     whole = gathered.trained_bytes if plan.accumulates else 0
-    return Placement(
+    shards = max(0, master * on_card - whole)
+    placed = Placement(
         plan=computing,
         weights=(stored.frozen_bytes + master) * on_card + stored.scale_bytes,
         reference=_reference_bytes(plan) * on_card,
         optimizer=state * on_card,
-        step=step * on_card,
+        step=max(0, (step + master) * on_card - whole - shards),
         standing_gradients=whole,
-        kept=max(0, master * on_card - whole) / (gathered.trained_bytes or 1),
-        buffers=(weights.outer_stock(computing) if reshards else gathered).bytes if copies else 0,
-        flattens=copies,
-        # FSDP2 copies out of the buffer that it gathers into, and keeps that until the next has arrived.
-        forward_layers=(3 if second else 1) if reshards else 0,
-        backward_layers=2 if reshards else 0,
-        # With frozen weights, FSDP hooks each layer's input, which reentrant checkpointing has made a leaf. From
-        # 4.52 (4.53 for experts) the checkpoint is inside FSDP's wrapper, where the hook sees no leaf.
-        retains_inputs=not second
-        and bool(plan.adapter)
-        and plan.reentrant
-        and plan.before("4.53" if plan.architecture.experts else "4.52"),
+        kept=shards / (gathered.trained_bytes or 1),
+    )
+    return _gathering(placed) if on_card < 1 or plan.autocast else placed
+
+
+def _gathering(placed: Placement) -> Placement:
+    """What FSDP holds whole, and when."""
+    plan = placed.plan
+    outer, layer = weights.outer_stock(plan).bytes, weights.stock(plan, plan.layers[-1]).bytes
+    reshards = plan.parallel.stage.value in (None, 3)
+    if plan.parallel.engine == "fsdp2":
+        # It copies out of the buffer that it gathers into, and always holds the last that it gathered or reduced with.
+        return replace(
+            placed,
+            gathered=outer + layer,
+            defers=not plan.accumulates,
+            keeps_layers=not reshards,
+            forward_layers=2 if reshards else 1,
+            backward_layers=(1 if plan.adapter else 2) if reshards else 0,
+        )
+    # Until 4.52 (4.53 for experts) a reentrant checkpoint ran FSDP's own hooks again, on an input that it had made a
+    # leaf. The hook for frozen weights then holds that leaf and its gradient, and nothing is prefetched.
+    rerun = plan.checkpointing and plan.reentrant and plan.before("4.53" if plan.architecture.experts else "4.52")
+    # Each adapter is wrapped by itself, and only that is prefetched.
+    prefetches = not rerun and plan.adapter is None
+    return replace(
+        placed,
+        gathered=outer,
+        keeps_layers=not reshards,
+        defers=True,
+        flattens=True,
+        forward_layers=1 if reshards else 0,
+        backward_layers=1 + prefetches if reshards else 0,
+        retains_inputs=rerun and plan.adapter is not None,
     )
 
 
@@ -116,45 +138,50 @@ def _deepspeed(plan: Plan) -> Placement:
     """DeepSpeed casts the whole model in place of autocast, and updates a float32 copy of its share."""
     parallel = plan.parallel
     computing = replace(_computing_in(plan, plan.autocast or plan.dtype), autocast=None)
-    stock, item = weights.model_stock(computing), BYTES[computing.dtype]
+    stock = weights.model_stock(computing)
     stage = parallel.stage.value or 0
-    share = 1 / plan.world if stage else 1
-    on_card = 0 if parallel.offload_optimizer else share
+    on_card = 0 if parallel.offload_optimizer else 1 / plan.world if stage else 1
     state, step = _optimizer_bytes(plan, stock, 4 * stock.trained)
     if "optimizer.type" in parallel.deepspeed:  # its own Adam is fused
         state, step = 8 * stock.trained, 0
-    bucket = item * _elements(plan, "reduce_bucket_size", 500_000_000, plan.architecture.hidden**2)
-    overlaps = parallel.deepspeed.get("zero_optimization.overlap_comm")
     placed = Placement(
         plan=computing,
         weights=stock.bytes + stock.scale_bytes,
         reference=_reference_bytes(computing),
         optimizer=(4 * stock.trained + state) * on_card,
         step=(4 * stock.trained + step) * on_card,
-        backward_buffers=bucket * (2 if overlaps and overlaps.value is True else 1) if stage else 0,
     )
-    if stage < 3:
-        gradients = on_card if stage == 2 else 1
-        standing = stock.trained_bytes * gradients if plan.accumulates else 0
-        # The 16-bit gradients are freed as their float32 copy is made.
-        freed = stock.trained_bytes * gradients if on_card else 0
-        return replace(
-            placed, standing_gradients=standing, kept=0 if standing else gradients, step=max(0, placed.step - freed)
-        )
-    resident = 0 if parallel.offload_parameters else share
-    group = min(1, _elements(plan, "sub_group_size", 10**9) / (stock.trained * share or 1))
+    bucket = BYTES[computing.dtype] * _elements(plan, "reduce_bucket_size", 5 * 10**8, plan.architecture.hidden**2)
+    if stage == 3:
+        return _zero3(replace(placed, buffers=bucket), stock, on_card)
+    overlaps = parallel.deepspeed.get("zero_optimization.overlap_comm")
+    buckets = 0 if stage == 0 else 2 if overlaps and overlaps.value is True else 1
+    share = on_card if stage == 2 else 1
+    standing = stock.trained_bytes * share if plan.accumulates else 0
+    return replace(
+        placed,
+        standing_gradients=standing,
+        kept=0 if standing else share,
+        backward_buffers=buckets * bucket,
+        # The rank's gradients are flattened; the 16-bit ones are freed as their float32 copy is made.
+        step=max(stock.trained_bytes * on_card, placed.step - stock.trained_bytes * share),
+    )
+
+
+def _zero3(placed: Placement, stock: weights.Stock, on_card: float) -> Placement:
+    plan = placed.plan
+    resident = 0 if plan.parallel.offload_parameters else 1 / plan.world
     # Weights that will be used again within the reuse distance, there and back, are not released.
-    live = min(
-        _elements(plan, "stage3_max_live_parameters", 10**9), _elements(plan, "stage3_max_reuse_distance", 10**9) / 2
-    )
+    reused = _elements(plan, "stage3_max_reuse_distance", 10**9) / 2
+    live = max(min(reused, _elements(plan, "stage3_max_live_parameters", 10**9)), plan.outer.modules["head"].size)
+    group = min(1, _elements(plan, "sub_group_size", 10**9) * plan.world / (stock.trained or 1))
     return replace(
         placed,
         weights=stock.bytes * resident + stock.scale_bytes,
         reference=placed.reference * resident,
         standing_gradients=stock.trained_bytes * on_card,
         kept=0,
-        buffers=bucket,
-        backward_buffers=min(stock.bytes, max(item * live, plan.outer.modules["head"].size * item)),
+        gathered=min(stock.bytes, live * BYTES[plan.dtype]),
         step=placed.step * group,
         forward_layers=1,
         backward_layers=1,

@@ -89,13 +89,23 @@ class Modules:
         return ops.matmul(ops.lowered(x), lowered, numel)
 
     def _quantised(self, module: Module, x: Tensor, numel: int) -> Tensor:
-        """bitsandbytes saves nothing, and expands the weight again in the backward pass."""
+        """bitsandbytes expands the weight anew in the backward pass."""
         ops = self.ops
         dtype = ops.autocast or self.plan.dtype
         expanded = module.size // module.copies * BYTES[dtype]
+        if self.plan.bits == 8:
+            return self._eight_bit(x, numel, expanded)
         narrow = ops.cast(x, dtype)
-        _workspace = ops.ledger.allocate(expanded if self.plan.bits == 4 else x.numel + 4 * numel, ops.part)
+        _workspace = ops.ledger.allocate(expanded, ops.part)
         return ops.cast(ops.op(narrow, numel=numel, scratch=expanded), x.dtype)
+
+    def _eight_bit(self, x: Tensor, numel: int, expanded: int) -> Tensor:
+        """It keeps its input on its node, where only a reentrant checkpoint, which builds no graph, frees it."""
+        ops, plan = self.ops, self.plan
+        if self.training and not (plan.checkpointing and (plan.reentrant or ops.recording)):
+            ops.held_by_graph.append(x)
+        _integers = ops.ledger.allocate(x.numel + 4 * numel, ops.part)
+        return ops.op(x, numel=numel, saves=(plan.reentrant and x,), scratch=expanded)
 
     def _adapted(self, module: Module, x: Tensor, result: Tensor, share: float) -> Tensor:
         ops, adapter = self.ops, self.plan.adapter

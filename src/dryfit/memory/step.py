@@ -60,7 +60,7 @@ class _Step:
         self.gradients: list[Block | None] = []
         self.unreduced: dict[int, list[Tensor]] = {}  # by unit: a layer's number, or _OUTER
         self.retained: list[Tensor] = []
-        self.in_flight: dict[str, Block] = {}
+        self.in_flight: dict[int | str, Block] = {}
 
     def play(self) -> dict[Stretch, dict[Part, int]]:
         plan, placement, allocate = self.plan, self.placement, self.ledger.allocate
@@ -97,12 +97,15 @@ class _Step:
         self._reduce(_OUTER)
         self.in_flight.clear()
         self.retained.clear()
+        self.ops.held_by_graph.clear()
         ledger.mark("optimizer")
         ledger.allocate(placement.step, "optimizer")
         self.gradients.clear()
 
     def _loss(self, batch: Batch, phase: Phase) -> Tensor:
         nn = self._modules(_OUTER, batch)
+        self.in_flight.pop(_OUTER, None)
+        self.in_flight[_OUTER] = self.ledger.allocate(self.placement.gathered, "communication")
         with self.ops.autocasting():
             embedding = nn.weight("embedding")
             hidden = self._hidden(nn, embedding, phase)
@@ -111,21 +114,31 @@ class _Step:
             return losses.loss(nn, hidden, embedding if tied else nn.weight("head"))
 
     def _generate(self, prompts: Batch) -> None:
-        model = self.plan.architecture
+        """The prompts in one pass, then the last new token, when the cache is at its largest."""
+        vocab, ledger = self.plan.architecture.vocab, self.ledger
         nn = self._modules(_OUTER, prompts)
-        per_token = 2 * model.kv_heads * model.head_dim * BYTES[self.plan.autocast or self.plan.dtype] * prompts.rows
         with self.ops.autocasting():
-            _cache = self.ledger.allocate(len(self.layers) * prompts.length * per_token, "cache")
-            hidden = self._hidden(nn, nn.weight("embedding"), "generation")
-            self.ledger.mark("generation", "prompt")
+            cache = ledger.allocate(self._cache_bytes(prompts, self.layers, prompts.length), "cache")
+            self._hidden(nn, nn.weight("embedding"), "generation")
+            ledger.mark("generation", "prompt")
             if self.plan.before("4.45"):  # since then only the last position gets logits
-                self.ops.empty(prompts.tokens * model.vocab, "float32", "logits")
-            del hidden
-            self.ledger.mark("generation", "answer")
-            _answers = self.ledger.allocate(len(self.layers) * self.plan.new_tokens * per_token, "cache")
-            # A layer's cache grows by being copied.
-            _copy = self.ledger.allocate((prompts.length + self.plan.new_tokens) * per_token / 2, "cache")
-            self.ops.empty(3 * prompts.rows * model.vocab, "float32", "logits")
+                self.ops.empty(prompts.tokens * vocab, "float32", "logits")
+            del cache
+            ledger.mark("generation", "answer")
+            answered = Batch(prompts.rows, prompts.length + self.plan.new_tokens)
+            window = answered.length if self.plan.before("4.56") else self.plan.architecture.window or 0
+            # A layer's keys, then its values, grow by being copied.
+            size = (
+                self._cache_bytes(answered, self.layers, window)
+                + self._cache_bytes(answered, self.layers[:1], window) / 2
+            )
+            _cache = ledger.allocate(size, "cache")
+            self.ops.empty(3 * prompts.rows * vocab, "float32", "logits")
+
+    def _cache_bytes(self, batch: Batch, layers: tuple[Unit, ...], window: int) -> int:
+        plan, model = self.plan, self.plan.architecture
+        tokens = batch.rows * sum(min(window, batch.length) if unit.sliding else batch.length for unit in layers)
+        return 2 * tokens * model.kv_heads * model.head_dim * BYTES[plan.autocast or plan.dtype]
 
     def _modules(self, index: int, batch: Batch) -> Modules:
         unit = self.plan.outer if index == _OUTER else self.layers[index]
@@ -147,6 +160,8 @@ class _Step:
         for index in range(len(self.layers)):
             self.ledger.mark(phase, index)
             ops.on_backward(partial(self._reduce, index))
+            if self.placement.keeps_layers:
+                self.in_flight[index] = self._gather(self.layers[index], 1)
             x = self._layer(self._modules(index, batch), x, embedded)
             ops.on_backward(partial(self._enter_backward, index))
         self.ledger.mark(phase, "norm")
@@ -178,7 +193,7 @@ class _Step:
         self.ledger.mark("backward", "embedding")
 
     def _keep(self, index: int, grad: Tensor) -> None:
-        if self.placement.flattens:
+        if self.placement.defers:
             self.unreduced.setdefault(index, []).append(grad)
         elif self.placement.kept == 1:
             self.gradients.append(grad.block)
@@ -186,9 +201,10 @@ class _Step:
             self.gradients.append(self.ledger.allocate(grad.bytes * self.placement.kept, "gradients"))
 
     def _reduce(self, index: int) -> None:
-        """A unit is done. Its gradients are flattened into one buffer, of which each rank keeps its share."""
-        self.in_flight.pop("weights", None)
+        """A unit is done. Each rank keeps its share of the gradients."""
         size = sum(grad.bytes for grad in self.unreduced.get(index, ()))
-        _flat = self.ledger.allocate(size, "communication")
+        _flat = self.ledger.allocate(size if self.placement.flattens else 0, "communication")
         self.unreduced.pop(index, None)
+        self.in_flight.pop("weights", None)
+        self.in_flight.pop(index, None)
         self.gradients.append(self.ledger.allocate(size * self.placement.kept, "gradients"))
