@@ -54,7 +54,11 @@ def _assign_array(shell: Shell, name: str, inside: Traced, appends: bool) -> Non
 def declare(shell: Shell, builtin: str, typed: list[Traced]) -> Status:
     options = "".join(word.text for word in typed if word.text.startswith("-"))
     for word in (word for word in typed if not word.text.startswith("-")):
-        if form := ASSIGNMENT.match(word.text):
+        form = ASSIGNMENT.match(word.text)
+        # Braces make the word an ordinary one: export A={1,2} is export A=1 A=2.
+        if form and (
+            word.text.endswith(")") and word.text[form.end()] == "(" or next(words.braces(shell, word)) is word
+        ):
             _declare(shell, builtin, options, form[1], word)
             continue
         for field in words.expand(shell, word):  # export "A=1", export $NAME

@@ -11,7 +11,7 @@ from dryfit.launch.state import Variable
 from dryfit.launch.tokens import Slip, SlipKind
 from dryfit.launch.traced import Field, Spot, Traced
 from dryfit.report import Evidence, Finding, Fix, Skipped
-from dryfit.text import Text, plural, zh
+from dryfit.text import Text, join, plural, zh
 
 CAUSE = "broken-shell-command"
 
@@ -44,6 +44,19 @@ _SLIPS: Mapping[SlipKind, tuple[Text, Text, Text]] = {
         Text("The shell joins the two into one word.", "shell 会把二者连成一个词。"),
         Text("put a space before the backslash", "在反斜杠前加一个空格"),
     ),
+    "unexported": (
+        Text("no backslash joins the variables above to this command", "上方的变量与这条命令之间缺少反斜杠"),
+        Text(
+            "They stay in the shell, and the job starts without them. It has been checked with them.",
+            "这些变量只留在 shell 中，任务启动时读不到。dryfit 已按带上它们的情况检查。",
+        ),
+        Text("export the variables", "导出这些变量"),
+    ),
+    "typography": (
+        Text("a dash or a quote is a typographic one", "有一个连字符或引号是排版用的符号"),
+        Text("The shell and the program take it as an ordinary letter.", "shell 和程序都把它当作普通字符。"),
+        Text('type -- and " as on a keyboard', '改用键盘上的 -- 和 "'),
+    ),
     "odd-space": (
         Text("a space is not a plain space", "有一个空格不是普通空格"),
         Text(
@@ -60,7 +73,7 @@ _SLIPS: Mapping[SlipKind, tuple[Text, Text, Text]] = {
     "unclosed": (
         Text("a quote or a bracket is never closed", "引号或括号没有闭合"),
         Text("The shell stops with a syntax error.", "shell 会因语法错误而退出。"),
-        Text("close it; the fault may be in an earlier pair", "补上闭合符号；问题也可能出在前面的某一对"),
+        Text("close it", "补上闭合符号"),
     ),
 }
 
@@ -76,7 +89,8 @@ def _places(*spots: Spot | None) -> tuple[Evidence, ...]:
 def slipped(slips: Mapping[Spot, Slip]) -> Finding:
     """One finding for a script, however many lines show it."""
     spot, first = next(iter(slips.items()))
-    fault, explanation, advice = _SLIPS[first.kind]
+    fault, explanation, _ = _SLIPS[first.kind]
+    advice = join(dict.fromkeys(_SLIPS[slip.kind][2] for slip in slips.values()), Text("; ", "；"))
     line, others = spot.file.line(spot.start), len(slips) - 1
     more = (
         Text(f", and the command breaks in {plural(others, 'more place')}", f"，另有 {others} 处也有问题")
@@ -148,26 +162,20 @@ def exported_command(export: Traced, following: Traced) -> Finding:
     )
 
 
-def not_exported(name: str, spot: Spot) -> Finding:
+def not_exported(variables: Mapping[str, Spot], spot: Spot, mended: str | None) -> Finding:
+    names = " ".join(variables)
     return Finding(
         cause=CAUSE,
-        message=Text(
-            f"{name} is set but not exported, so the job does not see it", f"{name} 已赋值但未导出，任务读不到它"
-        ),
+        message=Text(f"the job does not see {names}: set, but not exported", f"任务读不到 {names}：已赋值但未导出"),
         severity="warning",
         confidence="likely",
         explanation=Text(
             "An assignment on a line of its own stays in the shell, unless the variable was exported before.",
             "单独一行的赋值只在 shell 内有效，除非该变量之前已被导出。",
         ),
-        facts={"variable": name},
-        evidence=_places(spot),
-        fixes=(
-            Fix(
-                Text(f"write export {name}=…", f"改为 export {name}=…"),
-                (_replace(spot._replace(end=spot.start), "export "),),
-            ),
-        ),
+        facts={"variables": list(variables)},
+        evidence=_places(*variables.values()),
+        fixes=(Fix(Text(f"add export {names}", f"加上 export {names}"), (_replace(spot, mended),) if mended else ()),),
     )
 
 

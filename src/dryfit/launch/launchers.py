@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from dryfit.errors import Unreadable
 from dryfit.job.command import Command
 from dryfit.launch import findings, topology
 from dryfit.launch.arguments import Option, split_options
-from dryfit.launch.continuation import JOB_VARIABLE
+from dryfit.launch.exports import JOB_VARIABLE
 from dryfit.launch.state import State, Variable
 from dryfit.launch.traced import Field, Unknowns
-from dryfit.options import flatten, read_config
+from dryfit.options import assumed, flatten, read_config
+from dryfit.options import findings as option_findings
+from dryfit.options.spelling import misspelt
 from dryfit.report import Evidence, Outcome, unreadable
 from dryfit.setting import Origin, Setting
 from dryfit.text import Text
@@ -44,7 +46,7 @@ _ACCELERATE = _Launcher(
     "m module no_python q quiet debug cpu multi_gpu tpu use_deepspeed use_fsdp use_megatron_lm use_parallelism_config "
     "same_network enable_cpu_affinity dynamo_use_fullgraph dynamo_use_dynamic dynamo_use_regional_compilation ipex "
     "use_xpu tpu_cluster no_tpu_cluster tpu_use_sudo downcast_bf16 fp8_use_autocast_during_eval fp16",
-    "config_file num_processes num_machines main_process_port mixed_precision gpu_ids",
+    "config_file num_processes num_machines main_process_port main_process_ip mixed_precision gpu_ids",
 )
 _PADDLE = _Launcher("paddle", "", "gpus devices nnodes nproc_per_node")
 _PROGRAMS = {"torchrun": _TORCHRUN, "deepspeed": _DEEPSPEED, "ds": _DEEPSPEED, "accelerate-launch": _ACCELERATE}
@@ -110,8 +112,18 @@ class Unwrapper:
         while rest[1:] and len(rest[0].text) == 1 and not rest[0].value.known and _starts_program(rest[1:]):
             more, rest = split_options(rest[1:], launcher.switches.split())
             options, open_ended = options + more, True
-        settings = [self._setting(option, launcher) for option in options]
+        settings = [self._respelt(launcher, self._setting(option, launcher)) for option in options]
         return {setting.name: setting for setting in settings}, rest, open_ended
+
+    def _respelt(self, launcher: _Launcher, setting: Setting[object]) -> Setting[object]:
+        """Not all of a launcher's options are known here, so only a near miss of one that matters is reported."""
+        schema = assumed(dict.fromkeys(launcher.known.split()))
+        meant = misspelt(setting.name, schema.flags)
+        if meant is None or setting.name in schema or len(meant) < 7:
+            return setting
+        fix = option_findings.rename(setting, meant, schema)
+        self._say(option_findings.unknown(setting, schema, fix, meant, sure=True))
+        return replace(setting, name=meant)
 
     def _setting(self, option: Option, launcher: _Launcher) -> Setting[object]:
         longer = [name for name in launcher.known.split() if name.startswith(option.name)]
@@ -126,7 +138,7 @@ class Unwrapper:
     ) -> tuple[Literal["script", "module", "executable"], list[Field]]:
         if rest and PYTHON.fullmatch(rest[0].text.rpartition("/")[2]) and "module" not in options:
             kind, inner = _python(rest[1:])
-            if "no_python" not in options and inner:
+            if inner and "no_python" not in options and launcher is not _PADDLE:  # Paddle starts any program
                 self._say(findings.python_after_launcher(launcher.name, rest[0], inner[0], kind == "module"))
             return kind, inner
         return "module" if "module" in options else "executable" if "no_python" in options else "script", rest

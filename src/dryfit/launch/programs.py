@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dryfit.errors import Unreadable
 from dryfit.launch import environments, findings, slurm
 from dryfit.launch.arguments import Option, split_options, value_of
-from dryfit.launch.continuation import ASSIGNMENT, JOB_VARIABLE, reads
+from dryfit.launch.continuation import ASSIGNMENT
 from dryfit.launch.dialects import to_bash
+from dryfit.launch.exports import export_what_was_meant
 from dryfit.launch.launchers import Unwrapper
 from dryfit.launch.limits import MAX_SCRIPT, MAX_VARIANTS
 from dryfit.launch.record import Inclusion, is_job
@@ -174,23 +174,23 @@ def _record(shell: Shell, call: Call) -> None:
     record, spot = shell.record, call.whole.spot
     if call.fields[0].text.startswith("-"):
         return
-    if record.variants[spot] >= MAX_VARIANTS:
-        if any(is_job(command) and command.text == record.commands[-1].text for command in record.commands[-1:]):
-            record.say(findings.long_sweep(spot))
-        return
-    shell.spend(200 + len(shell.state.variables))
-    command = Unwrapper(shell.state, shell.unknowns, record.say).command(call.fields)
+    shell.spend(200 + 4 * len(shell.state.variables) + 20 * len(call.fields))
+    unwrapper = Unwrapper(shell.state, shell.unknowns, record.say)
+    command = unwrapper.command(call.fields)
+    if command and spot and is_job(command):
+        shell.spend(len(spot.file.text) // 20)
+        export_what_was_meant(shell.state, record, spot)
+        command = unwrapper.command(call.fields)
     if command is None:
         return
     text = spot.file.text[spot.start : spot.end] if spot else call.whole.text
-    written = any(word.text and command.cwd / Path(word.text) in record.written for word in command.argv)
+    written = any(word.text and command.cwd / word.text in record.written for word in command.argv)
     command = replace(command, text=text, files_known=command.files_known and not written)
-    if command in record.commands[-MAX_VARIANTS * 4 :]:
+    variants = record.variants.setdefault(spot, [])
+    if command in variants:
         return
-    record.variants[spot] += 1
-    record.commands.append(command)
-    if is_job(command):
-        for name, variable in shell.state.variables.items():
-            idle = variable.spot and not variable.exported and JOB_VARIABLE.fullmatch(name)
-            if idle and variable.spot and not reads(variable.spot.file.text, name):
-                record.say(findings.not_exported(name, variable.spot))
+    if len(variants) < MAX_VARIANTS:
+        variants.append(command)
+        record.commands.append(command)
+    elif is_job(command):
+        record.say(findings.long_sweep(spot))

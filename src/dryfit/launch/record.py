@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -37,7 +36,7 @@ class Record:
     inclusions: list[Inclusion] = field(default_factory=list)
     self_references: set[Spot] = field(default_factory=set)  # the names in $0 and ${BASH_SOURCE[0]}
     written: set[Path] = field(default_factory=set)  # by redirection
-    variants: Counter[Spot | None] = field(default_factory=Counter)  # how many commands each line has given
+    variants: dict[Spot | None, list[Command]] = field(default_factory=dict)  # what each line has given
 
     def say(self, outcome: Outcome) -> None:
         if outcome not in self.outcomes[-100:]:

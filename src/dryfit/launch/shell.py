@@ -21,7 +21,7 @@ from dryfit.launch.traced import Field, Traced, Unknowns
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-_STEP = 20  # the work that is charged for any statement or word
+_STEP = 50  # the work that is charged for any statement or word
 
 
 class Shell:

@@ -30,13 +30,17 @@ def _parser() -> Parser:
 class Syntax:
     def __init__(self, source: Traced) -> None:
         self.source = source
-        self._tokens, self._slips = join_lines(Lexer(source.text))
+        lexer = Lexer(source.text)
+        # One missing quote turns all later ones inside out, and the last would get the blame.
+        self._tokens, self._slips = join_lines(Lexer(source.text, by_line=True) if lexer.unclosed else lexer)
         self._starts = [token.start for token in self._tokens]
         self._slip_starts = [slip.start for slip in self._slips]
         outline = bytearray(b" " * len(source.text) + b"\n")
-        for token in self._tokens:
+        for before, token in zip([None, *self._tokens], self._tokens, strict=False):
             typed = source.text[token.start : token.end]
             outline[token.start : token.end] = b"x" * len(typed) if token.kind == "word" else typed.encode()
+            if typed == "do" and token.kind == "keyword" and before and before.kind == "word":
+                outline[token.start - 1] = ord(";")  # the grammar lacks `for name do`
         self._tree = _parser().parse(bytes(outline))
         self.root = self._tree.root_node
 
@@ -45,7 +49,8 @@ class Syntax:
         return [token for token in inside if token.kind == "word"]
 
     def words(self, node: Node) -> list[Traced]:
-        return [self.source[token.start : token.end] for token in self.tokens(node)]
+        typed = ((token.meant, self.source[token.start : token.end]) for token in self.tokens(node))
+        return [Traced.at(meant, word.spot) if meant else word for meant, word in typed]
 
     def slips(self, node: Node) -> list[tuple[Slip, Spot]]:
         """Those from a command's first word up to whatever ends it."""

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
 from dryfit.launch.limits import Limit
 from dryfit.launch.quoting import Unclosed, part_end
 
-SlipKind = Literal["lost", "interrupted", "space", "glued", "odd-space", "unclosed", "bracket"]
+SlipKind = Literal[
+    "lost", "interrupted", "space", "glued", "unexported", "typography", "odd-space", "unclosed", "bracket"
+]
 
 _GAP = re.compile(r"(?:[ \t]+|\\\n|\\\Z)+")
 # A backslash that was meant to continue the line but escapes a space, or is doubled.
@@ -21,6 +24,9 @@ _REDIRECT = re.compile(r"\d*(?:<<<|<<-?|&>>?|[<>]&|>>|>\||<>|[<>](?!\())")
 _PLAIN = re.compile(r"""[^ \t\n;&|()<>"'\\`$\xa0\u3000\u200b]+""")
 _TEST = re.compile(r"\[\[\s.{0,2000}?\s\]\]", re.S)
 _KEYWORD = re.compile("if|then|elif|else|fi|for|select|while|until|do|done|case|esac|function|[{}!]")
+_FLAG_LINE = re.compile(r"\n[ \t]*--\w")
+# What editors and chat programs make of `--name` and of a quoted path.
+_TYPOGRAPHY = re.compile(r"[—–]-?(?P<flag>[A-Za-z][!-~]+)|[“‘](?P<quoted>[\w./#:-]+)[”’]", re.A)
 _MAX_UNCLOSED = 10  # each costs a search to the end of the text
 
 
@@ -30,6 +36,7 @@ class Token:
     start: int
     end: int
     redirects: list[Redirect] = field(default_factory=list)  # that follow it
+    meant: str = ""  # in place of what was typed
 
 
 @dataclass
@@ -48,12 +55,15 @@ class Slip:
 
 
 class Lexer:
-    def __init__(self, text: str) -> None:
+    """`by_line`: no quote reaches into a line that begins with a flag."""
+
+    def __init__(self, text: str, by_line: bool = False) -> None:
         self.text = text
+        self._by_line = by_line
         self.tokens: list[Token] = []
         self.slips: list[Slip] = []
         self._documents: list[Redirect] = []
-        self._unclosed = 0
+        self.unclosed = 0
         at = 0
         while at < len(text):
             at = self._next(at)
@@ -78,6 +88,9 @@ class Lexer:
         test = _TEST.match(text, at)
         end = test.end() if test else self._word_end(at)
         self.tokens.append(Token("keyword" if self._is_keyword(text[at:end]) else "word", at, end))
+        if typeset := _TYPOGRAPHY.fullmatch(text, at, end):
+            self.tokens[-1].meant = f"--{typeset['flag']}" if typeset["flag"] else f'"{typeset["quoted"]}"'
+            self._slip("typography", typeset, self.tokens[-1].meant)
         return end
 
     def _slip(self, kind: SlipKind, match: re.Match[str], mended: str) -> int:
@@ -128,14 +141,16 @@ class Lexer:
         return bool(continued or _GLUED.match(text, at) or _FALSE_CONTINUATION.match(text, at))
 
     def _part_end(self, at: int) -> int:
-        try:
-            return part_end(self.text, at)
-        except Unclosed:
-            self._unclosed += 1
-            if self._unclosed > _MAX_UNCLOSED:
-                raise Limit("its quotes and brackets do not pair up", "其中的引号和括号不配对") from None
-            self.slips.append(Slip("unclosed", at, at + 1, None))
-            return at + 1
+        with suppress(Unclosed):
+            end = part_end(self.text, at)
+            if not (self._by_line and self.text[at] in "\"'" and _FLAG_LINE.search(self.text, at, end)):
+                return end
+        self.unclosed += 1
+        if self.unclosed > _MAX_UNCLOSED:
+            raise Limit("its quotes and brackets do not pair up", "其中的引号和括号不配对")
+        self.slips.append(Slip("unclosed", at, at + 1, None))
+        line = self.text[at:].partition("\n")[0].rstrip("\\ \t")
+        return at + (len(line) if self.text[at] in "\"'" else 1)
 
     def _redirect(self, operator: re.Match[str]) -> int:
         gap = _GAP.match(self.text, operator.end())

@@ -74,7 +74,7 @@ class Fields:
 def expand(shell: Shell, word: Traced) -> list[Field]:
     separators = shell.state.text("IFS")
     found: list[Field] = []
-    for variant in _braces(shell, word):
+    for variant in braces(shell, word):
         fields = Fields(" \t\n" if separators is None else separators)
         expand_into(shell, _home(shell, variant), fields)
         fields.end()
@@ -153,7 +153,7 @@ def unescape(text: str) -> str:
 
 def arithmetic(shell: Shell, expression: Traced) -> str:
     """Its value, or the mark of what it waits for."""
-    text = re.sub(r"(?<![\w$\{#!])([A-Za-z_]\w*\[[^\]]*\])", r"${\1}", expression.text)
+    text = re.sub(r"(?<![\w$\{#!])([A-Za-z_]\w*\[[^\]]*\])", r"(${\1:-0})", expression.text)
     return _calculated(shell, expand_one(shell, Traced.at(text), quoted=True).text.replace('"', ""))
 
 
@@ -185,7 +185,7 @@ def _home(shell: Shell, word: Traced) -> Traced:
     return Traced.join([Traced.at('"$HOME"', word[:1].spot), word[1:]])
 
 
-def _braces(shell: Shell, word: Traced) -> Iterator[Traced]:
+def braces(shell: Shell, word: Traced) -> Iterator[Traced]:
     pending = [word]
     while pending:
         word = pending.pop()

@@ -1,0 +1,105 @@
+"""Broken commands: one finding, the command that was meant, and edits that mend it."""
+
+import pytest
+
+from dryfit.fix.splices import Splice, spliced
+from tests.support.shell import findings, job, read, variables, words
+
+MEANT = ["swift", "sft", "--a", "x", "--b", "2"]
+
+
+def mended(text, cwd=None):
+    script = read(text, *([cwd] if cwd else []))
+    edits = [edit for finding in findings(script) for edit in finding.fixes[0].edits]
+    return spliced(script.text, [Splice(*edit.span, edit.text) for edit in edits])
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("swift sft\n  --a x\n  --b 2\n", 1),
+        ("swift sft \\\n--a x\n--b 2 \\\n", 2),
+        ("swift sft \\\n\t--a x\n\t--b '2'", 2),
+        ("swift sft \\ \n--a x \\ --b 2", 1),
+        ("swift sft \\\n  --a x \\\n  # --c 3 \\\n  --b 2", 2),
+        ("swift sft \\\n  --a x \\  # the first\n  --b 2", 2),
+        ("swift sft \\\n  --a x \\\n\n  --b 2", 2),
+        ("swift sft --a x\\\n--b 2", 1),
+        ("swift sft --a\xa0x --b\u30002", 1),
+        ("swift sft --a “x” --b 2", 1),
+        ('e=(--b 2)\nswift sft \\\n  --a x\n  "${e[@]}"', 3),
+        ("export A=1 \\\nswift sft --a x --b 2", 1),
+        ("for i in 1; do\n  swift sft --a x\n    --b 2\ndone", 2),
+    ],
+)
+def test_the_meant_command_is_checked(text, line):
+    (finding,) = findings(read(text))
+    assert (finding.cause, finding.severity, finding.evidence[0].line) == ("broken-shell-command", "error", line)
+    assert words(job(text)) == words(job(mended(text))) == MEANT
+    assert not findings(read(mended(text)))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "CUDA_VISIBLE_DEVICES=0,1\nNPROC_PER_NODE=2\nswift sft\n--a x\n",
+        "n=2 \\\nCUDA_VISIBLE_DEVICES=0,1 \\\nNPROC_PER_NODE=$n\nswift sft --n $n",
+        "CUDA_VISIBLE_DEVICES=0,1\nNPROC_PER_NODE=2 \\\nswift sft",
+    ],
+)
+def test_variables_above_a_command_were_meant_for_it(text):
+    assert [finding.severity for finding in findings(read(text))] == ["error"]
+    expected = {"CUDA_VISIBLE_DEVICES": "0,1", "NPROC_PER_NODE": "2"}
+    assert variables(job(text)) == variables(job(mended(text))) == expected
+    assert None not in words(job(mended(text)))
+
+
+def test_a_variable_that_is_not_exported_is_a_warning():
+    text = "CUDA_VISIBLE_DEVICES=0\nmkdir out\npython train.py"
+    assert [finding.severity for finding in findings(read(text))] == ["warning"]
+    assert (variables(job(text)), variables(job(mended(text)))) == ({}, {"CUDA_VISIBLE_DEVICES": "0"})
+    assert not findings(read(text, CUDA_VISIBLE_DEVICES="1"))
+    assert not findings(read("NNODES=2\ntorchrun --nnodes $NNODES train.py"))
+
+
+def test_arguments_do_not_see_a_prefix():
+    (finding,) = findings(read("n=2 \\\nswift sft --steps $(expr 16 / $n)"))
+    assert (finding.severity, finding.facts) == ("warning", {"variable": "n"})
+
+
+def test_the_script_on_the_next_line():
+    text = "torchrun --nproc_per_node 2\n  train.py \\\n  --a x"
+    assert words(job(text)) == ["train.py", "--a", "x"]
+    assert mended(text) == "torchrun --nproc_per_node 2 \\\n  train.py \\\n  --a x"
+
+
+def test_an_unclosed_quote_is_found_on_its_own_line():
+    text = 'swift sft \\\n  --a "x y \\\n  --b "2" \\\n  --c "3"\n'
+    (finding,) = findings(read(text))
+    assert (finding.evidence[0].line, finding.fixes[0].automatic) == (2, False)
+    assert words(job(text))[2:] == ["--a", "x y", "--b", "2", "--c", "3"]
+
+
+def test_brackets_in_a_name():
+    assert mended("swift sft --dataset a(1).json") == "swift sft --dataset a\\(1\\).json"
+
+
+def test_python_and_the_config_in_the_wrong_place(tmp_path):
+    (tmp_path / "acc.yaml").write_text("compute_environment: LOCAL_MACHINE\nnum_processes: 4\n")
+    text = "accelerate launch python src/train.py --config acc.yaml --stage sft"
+    assert (words(job(text, tmp_path)), job(text, tmp_path).processes.value) == (["src/train.py", "--stage", "sft"], 4)
+    assert mended(text, tmp_path).split() == "accelerate launch --config_file acc.yaml src/train.py --stage sft".split()
+    assert not findings(read("python -m paddle.distributed.launch --gpus 0 python train.py"))
+
+
+def test_windows_line_ends_are_noted_for_a_file():
+    assert [f.severity for f in findings(read("swift sft \\\r\n --a 1\r\n", file="a.sh"))] == ["note"]
+
+
+def test_a_missing_fi_is_a_warning():
+    assert [f.severity for f in findings(read("if true; then\nswift sft --a 1\n"))] == ["warning"]
+
+
+@pytest.mark.parametrize("text", ["it's not a script (at all", 'x = Model.load("m")\nprint(x)', "stage: sft\n- a\n"])
+def test_other_text_is_not_a_broken_script(text):
+    assert not findings(read(text))
