@@ -26,9 +26,8 @@ def render(source, messages=CHAT, spans=False):
     ],
 )
 def test_a_template_that_tries_to_run_code_runs_nothing(tmp_path, escape):
-    for _ in range(2):  # the second would go to MiniJinja
-        with pytest.raises(TemplateRejects):
-            render(escape.replace("PATH", str(tmp_path / "ran")))
+    with pytest.raises(TemplateRejects):
+        render(escape.replace("PATH", str(tmp_path / "ran")))
     assert not list(tmp_path.iterdir())
 
 
@@ -48,8 +47,6 @@ BOMBS = [
     "{% set s = namespace(v=7) %}{% for _ in range(99) %}{% set s.v = s.v * s.v %}{% endfor %}",
     "{% for a in range(99999) %}{{ 'a' * 999999 }}{% endfor %}",
 ]
-# Only for a later conversation, which MiniJinja would take.
-LATER = "{% if messages[0].content == 'later' %}BOMB{% endif %}"
 UNDER_CAP = """
 import sys
 from dryfit.artifacts import template_sandbox
@@ -58,8 +55,7 @@ from dryfit.errors import Unreadable
 template_sandbox.MAX_SECONDS = 0.2
 for source in sys.argv[1:]:
     try:
-        for content in ("first", "later"):
-            compile_template(source, ()).render([{"role": "user", "content": content}], {})
+        compile_template(source, ()).render([{"role": "user", "content": "a"}], {})
     except Unreadable as error:
         print("limit" in error.message and error.cause is None)
 """
@@ -69,9 +65,8 @@ def test_a_template_that_never_ends_or_fills_memory_is_refused():
     def cap():
         resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
 
-    sources = [*BOMBS, *(LATER.replace("BOMB", bomb) for bomb in BOMBS)]
-    run = subprocess.run([sys.executable, "-c", UNDER_CAP, *sources], preexec_fn=cap, capture_output=True, timeout=120)
-    assert run.stdout.split() == [b"True"] * len(sources), run.stderr.decode()[-500:]
+    run = subprocess.run([sys.executable, "-c", UNDER_CAP, *BOMBS], preexec_fn=cap, capture_output=True, timeout=120)
+    assert run.stdout.split() == [b"True"] * len(BOMBS), run.stderr.decode()[-500:]
 
 
 def test_a_record_of_millions_of_tokens_is_within_the_limits():
@@ -88,17 +83,6 @@ def test_an_error_quotes_no_training_text():
 def test_a_template_with_bad_syntax_rejects_every_record():
     with pytest.raises(TemplateRejects, match="TemplateSyntaxError"):
         render("{% for %}")
-
-
-@pytest.mark.parametrize(
-    ("source", "expected"),
-    [
-        ("{{ none }} {{ true }} {{ messages[1] }}", "None True {'role': 'assistant', 'content': 'b'}"),
-        ("{{ 7 / 2 }} {{ 'é<' | tojson }}{{ eos_token }}\n", '3.5 "é<"</s>'),
-    ],
-)
-def test_later_records_render_like_the_first(source, expected):
-    assert [render(source) for _ in range(3)] == [expected] * 3
 
 
 def test_generation_blocks_become_spans():

@@ -78,7 +78,6 @@ CALLED = [
     {"role": "tool", "content": '{"sky": "晴"}', "tool_call_id": "call00001", "name": "weather"},
     {"role": "assistant", "content": "Clear.", "reasoning_content": "It says so.", "tool_calls": None},
 ]
-# A shape's first conversation is rendered by the sandbox, and the later ones by MiniJinja.
 CHATS = [
     {"conversation": turns("Hi", "Hello.")},
     {"conversation": turns(" 你好 \n", "\n\n你好！有什么可以帮你？\u3000")},

@@ -1,33 +1,36 @@
-"""Chat templates, rendered as transformers renders them.
-
-Jinja in a sandbox is the authority. MiniJinja is several times faster, but differs in corners and has no limit on
-memory. It gets only tame templates, and only shapes of plain conversation on which the two have been seen to agree.
-"""
+"""Chat templates, rendered as transformers renders them."""
 
 from __future__ import annotations
 
 import json
 import re
+from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cached_property, lru_cache
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from dryfit.errors import Unreadable
 from dryfit.job.encoding import Reject
 from dryfit.text import Text
 
-Message = dict[str, Any]
+if TYPE_CHECKING:
+    from dryfit.artifacts.template_frames import Frame, FrameMaker
+    from dryfit.artifacts.template_sandbox import Sandbox
 
-MAX_STEPS = 2_000_000  # of MiniJinja, before the sandbox takes over
+Message = dict[str, Any]
+Shape = tuple[object, ...]
+
 MAX_SHAPES = 4096
+FRAME_AT = 16  # conversations of one shape, from which a frame pays
 GENERATION = re.compile(r"\{%([-+]?)\s*(end)?generation\s*([-+]?)%\}")
 _MARKER = re.compile(r"<[|｜][^|｜<>\s]+[|｜]>|<(?:start|end)_of_turn>|\[/?INST\]")
 # Unicode reserves these two for a program's internal use.
 _OPEN, _CLOSE = "\ufdd0", "\ufdd1"
 _CONTINUE = "CONTINUE_FINAL_MESSAGE_TAG "
 _REASONING = ("reasoning_content", "thinking", "reasoning")
-_SHAPE_ITEM = (str, bool, type(None))
+_SWITCHES = (bool, int, type(None))
+_LONGEST_NAME = 32
 
 
 class TemplateRejects(Reject):
@@ -56,33 +59,34 @@ _FUNCTIONS = {"raise_exception": _raise, "strftime_now": lambda pattern: datetim
 
 
 class Template:
+    """A shape of conversation that keeps coming up gets a frame, which is many times faster than Jinja."""
+
     def __init__(self, source: str, constants: dict[str, Any]) -> None:
-        self.source = source
-        self.constants = constants
-        self._agrees: dict[tuple[object, ...], bool] = {}
+        self._definition = source, _FILTERS, {**_FUNCTIONS, **constants}
+        self._seen = Counter[Shape]()
+        self._frames: dict[Shape, Frame] = {}
 
     def render(self, messages: Sequence[Message], variables: dict[str, Any]) -> str:
-        shape = _shape(messages, variables)
-        agrees = self._agrees.get(shape)
-        if agrees and (text := self._render_fast(messages, variables)) is not None:
+        shape, texts = _take_apart(messages, variables)
+        frame = self._frames.get(shape)
+        if frame and (text := frame.fill(texts)) is not None:
             return text
         text = self._render_exact(messages, variables)
-        if shape and agrees is None and len(self._agrees) < MAX_SHAPES:
-            self._agrees[shape] = self._sandbox.is_tame and self._render_fast(messages, variables) == text
+        if shape and (shape in self._seen or len(self._seen) < MAX_SHAPES):
+            self._seen[shape] += 1
+            count = self._seen[shape]
+            if not frame and count >= FRAME_AT and count.bit_count() == 1:  # the last try may have met `</think>`
+                frame = self._frame_maker.frame(_normalised(messages), variables)
+                if frame and frame.fill(texts) == text:
+                    self._frames[shape] = frame
         return text
-
-    def _render_fast(self, messages: Sequence[Message], variables: dict[str, Any]) -> str | None:
-        try:
-            return self._minijinja.render_template("chat", messages=messages, **variables)  # type: ignore[no-any-return]
-        except Exception:  # whatever it is, the sandbox decides
-            return None
 
     def _render_exact(self, messages: Sequence[Message], variables: dict[str, Any]) -> str:
         from dryfit.artifacts.template_sandbox import MAX_SECONDS, MAX_SIZE, TooCostly
 
         conversation = _normalised(messages)
         try:
-            return self._sandbox.render({**variables, "messages": conversation})  # type: ignore[no-any-return]
+            return self._sandbox.render({**variables, "messages": conversation})
         except (TooCostly, MemoryError) as error:
             seconds, mib = f"{MAX_SECONDS:g}", MAX_SIZE >> 20
             raise Unreadable(
@@ -98,24 +102,16 @@ class Template:
             raise TemplateRejects(Text(f"the chat template fails: {said}", f"对话模板报错：{said}")) from error
 
     @cached_property
-    def _sandbox(self) -> Any:
+    def _sandbox(self) -> Sandbox:
         from dryfit.artifacts.template_sandbox import Sandbox
 
-        return Sandbox(self.source, _FILTERS, {**_FUNCTIONS, **self.constants})
+        return Sandbox(*self._definition)
 
     @cached_property
-    def _minijinja(self) -> Any:
-        from minijinja import Environment
+    def _frame_maker(self) -> FrameMaker:
+        from dryfit.artifacts.template_frames import FrameMaker
 
-        return Environment(
-            templates={"chat": self.source},
-            filters=_FILTERS,
-            globals={**_FUNCTIONS, **self.constants},
-            trim_blocks=True,
-            lstrip_blocks=True,
-            debug=False,
-            fuel=MAX_STEPS,
-        )
+        return FrameMaker(*self._definition)
 
 
 @lru_cache(maxsize=16)
@@ -161,21 +157,33 @@ def render_continued(template: Template, messages: Sequence[Message], variables:
     return kept if rest.startswith(" ") else kept.rstrip()
 
 
-def _shape(messages: Sequence[Message], variables: dict[str, Any]) -> tuple[object, ...]:
-    """The roles and switches of a conversation that holds nothing but text; empty for any other."""
+def _take_apart(messages: Sequence[Message], variables: dict[str, Any]) -> tuple[Shape, list[str]]:
+    """All that a conversation is but its texts, and those. One with tools or media has an empty shape."""
     shape: list[object] = []
+    texts = []
     for message in messages:
-        if type(message) is not dict or len(message) != 2:
-            return ()
-        role = message.get("role")
-        if type(role) is not str or type(message.get("content")) is not str:
-            return ()
-        shape.append(role)
-    for item in variables.items():
-        if not isinstance(item[1], _SHAPE_ITEM):
-            return ()
-        shape.append(item)
-    return tuple(shape)
+        if type(message) is not dict:
+            return (), []
+        role, content = message.get("role"), message.get("content")
+        if type(role) is not str or type(content) is not str or len(role) > _LONGEST_NAME:
+            return (), []
+        text = content.strip()
+        texts.append(text)
+        if len(message) == 2 and text and len(text) == len(content):
+            shape.append(role)
+            continue
+        others = [item for item in message.items() if item[0] != "content"]
+        if not all(_is_switch(value) for _, value in others):
+            return (), []
+        shape.append((content.replace(text, "…", 1) if text else content, *others))
+    for value in variables.values():
+        if type(value) is not bool and not _is_switch(value):
+            return (), []
+    return (*shape, *variables.items()), texts
+
+
+def _is_switch(value: object) -> bool:
+    return isinstance(value, _SWITCHES) or (isinstance(value, str) and len(value) <= _LONGEST_NAME)
 
 
 def _normalised(messages: Sequence[Message]) -> list[Message]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from collections.abc import Callable, Mapping, Sized
 from typing import Any
@@ -15,7 +14,7 @@ from jinja2.visitor import NodeTransformer
 MAX_SECONDS = 5.0  # of processor time, for one conversation
 MAX_SIZE = 64 << 20  # characters or items in any one value
 MAX_BITS = 1 << 12  # of a number
-_HUGE = re.compile(r"[0-9]{5}")
+_TICKS_A_LOOK = 64  # reading this clock is a system call
 
 
 class TooCostly(Exception):
@@ -40,16 +39,21 @@ def _width(value: Any) -> Any:
 class Sandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset(("+", "*", "**"))
 
-    def __init__(self, source: str, filters: Mapping[str, Callable[..., Any]], functions: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        source: str,
+        filters: Mapping[str, Callable[..., Any]],
+        functions: Mapping[str, Any],
+        rewrite: NodeTransformer | None = None,
+    ) -> None:
         super().__init__(trim_blocks=True, lstrip_blocks=True, optimized=False, extensions=["jinja2.ext.loopcontrols"])
         self.filters.update(filters, _bounded=_bounded, _width=_width, _tick=self._tick)
         self.filters["attr"] = self.getattr  # before Jinja 3.1.6, its own filter led out of the sandbox
         self.globals.update(functions)
         del self.globals["lipsum"]
-        self._deadline = 0.0
-        tree = self.parse(source)
-        self.is_tame = not any(map(_inflates, tree.find_all(nodes.Node)))
-        self._template = self.from_string(_Metered().visit(tree).set_environment(self))
+        self._deadline, self._ticks = 0.0, 0
+        tree = rewrite.visit(self.parse(source)) if rewrite else self.parse(source)
+        self._template = self.from_string(_Metered().visit(tree).set_lineno(1).set_environment(self))
 
     def render(self, variables: Mapping[str, Any]) -> str:
         self._deadline = time.thread_time() + MAX_SECONDS
@@ -62,6 +66,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return "".join(blocks)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        if operator == "+":
+            return _bounded(left + right)
         if operator == "**" and right > MAX_BITS:
             raise TooCostly
         if operator == "*":
@@ -71,24 +77,10 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return _bounded(super().call_binop(context, operator, left, right))
 
     def _tick(self, _: object) -> bool:
-        if time.thread_time() > self._deadline:
+        self._ticks += 1
+        if self._ticks % _TICKS_A_LOOK == 0 and time.thread_time() > self._deadline:
             raise TooCostly
         return False
-
-
-def _inflates(node: nodes.Node) -> bool:
-    """Whether a few steps of it can fill memory: repetition, a huge width, or a value that is joined to itself."""
-    if isinstance(node, nodes.Assign):
-        name = getattr(node.target, "name", None)
-        joins = (node.node, *node.node.find_all(nodes.Node))
-        return any(_uses(join, name) > 1 for join in joins if isinstance(join, nodes.Add | nodes.Concat))
-    return isinstance(node, nodes.Mul | nodes.Pow) or (
-        isinstance(node, nodes.Const) and bool(_HUGE.search(str(node.value)))
-    )
-
-
-def _uses(node: nodes.Node, name: str | None) -> int:
-    return sum(found.name == name for found in node.find_all(nodes.Name))
 
 
 class _Metered(NodeTransformer):
@@ -97,15 +89,19 @@ class _Metered(NodeTransformer):
     def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
         node = super().generic_visit(node)
         if isinstance(node, nodes.For | nodes.Macro):
-            node.body.insert(0, nodes.ExprStmt(_filtered(nodes.Name("messages", "load"), "_tick")))
+            node.body.insert(0, nodes.ExprStmt(filtered(nodes.Name("messages", "load"), "_tick")))
         if isinstance(node, nodes.Call | nodes.Filter):
-            node.args = [_filtered(argument, "_width") for argument in node.args]
+            node.args = [a if _is_text(a) else filtered(a, "_width") for a in node.args]
             for keyword in node.kwargs:
-                keyword.value = _filtered(keyword.value, "_width")  # type: ignore[attr-defined]
+                keyword.value = filtered(keyword.value, "_width")  # type: ignore[attr-defined]
         if isinstance(node, nodes.Assign):
-            node.node = _filtered(node.node, "_bounded")  # type: ignore[arg-type]
+            node.node = filtered(node.node, "_bounded")  # type: ignore[arg-type]
         return node
 
 
-def _filtered(node: nodes.Expr, name: str) -> nodes.Filter:
-    return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno or 1)
+def _is_text(node: nodes.Node) -> bool:
+    return isinstance(node, nodes.Const) and isinstance(node.value, str)
+
+
+def filtered(node: nodes.Expr, name: str, *arguments: nodes.Expr) -> nodes.Filter:
+    return nodes.Filter(node, name, list(arguments), [], None, None)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dryfit.checks.data.scanned import Scanned
 from dryfit.report import Checked, Evidence, Finding, Fix, Outcome
 from dryfit.scan import Fault
+from dryfit.scan.result import EXAMPLES
 from dryfit.scan.symptoms import SYMPTOMS
 from dryfit.text import Text, join, zh
 
@@ -37,12 +38,13 @@ def _rejected(data: Scanned, faults: list[Fault]) -> Finding:
     """`faults` have one cause, and the commonest comes first."""
     main, count = faults[0], data.count(*faults)
     share = data.share(count)
-    counts = [Text(f"{data.count(f):,}: {f.reason}.", f"{data.count(f):,} 条：{zh(f.reason)}。") for f in faults[:5]]
+    counts = [Text(f"In {data.count(f):,}, {f.reason}.", f"{data.count(f):,} 条：{zh(f.reason)}。") for f in faults[:5]]
     effect = (
-        Text("The job stops at the first of them.", "任务遇到其中第一条时就会中止。")
+        Text("The job stops when it meets such a record.", "任务一遇到这样的记录就会中止。")
         if main.fatal
         else Text(
-            "The job goes on, but learns nothing right from them.", "任务会继续运行，但无法从这些记录中学到正确的内容。"
+            "The job goes on, but leaves such a record out or trains on it wrongly.",
+            "任务会继续运行，但会略过这样的记录，或用错误的方式训练它们。",
         )
     )
     names = ", ".join(name[:40] for name in data.scan.fields[:_MAX_FIELDS])
@@ -54,7 +56,7 @@ def _rejected(data: Scanned, faults: list[Fault]) -> Finding:
         faults,
         Text(f"in {share}, {main.reason}{others}", f"{share.zh}：{zh(main.reason)}{others.zh}"),
         confidence="certain" if main.cause == "dataset-corrupt" else None,
-        explanation=join([*(counts if len(faults) > 1 else ()), effect], "\n"),
+        explanation=join([*(counts if len(faults) > 1 and count > EXAMPLES else ()), effect], "\n"),
         evidence=fields,
         fixes=[*data.set_aside(*faults), Fix(_REMEDIES.get(main.cause, _CORRECT))],
     )

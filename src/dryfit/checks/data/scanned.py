@@ -67,6 +67,7 @@ class Scanned:
         places = sorted(
             (place, fault) for fault in faults if fault in self.scan.faults for place in self.scan.faults[fault].first
         )[:EXAMPLES]
+        is_mixed = len({fault for _, fault in places}) > 1
         return Finding(
             cause=cause or faults[0].cause,
             message=message,
@@ -79,7 +80,11 @@ class Scanned:
                 "records": [p.record for p, _ in places],
                 **(facts or {}),
             },
-            evidence=(*(at(place, fault.reason) for place, fault in places), *evidence, Evidence.of(self.spec.source)),
+            evidence=(
+                *(at(place, fault.reason if is_mixed else "") for place, fault in places),
+                *evidence,
+                Evidence.of(self.spec.source),
+            ),
             fixes=tuple(fixes),
         )
 
@@ -93,7 +98,7 @@ class Scanned:
         left = self.scan.records - count
         return [
             Fix(
-                Text(f"set the {plural(count, 'record')} aside", f"把这 {count:,} 条记录移到单独的文件"),
+                Text(f"set {plural(count, 'record')} aside", f"把这 {count:,} 条记录移到单独的文件"),
                 edits,
                 Text(f"{plural(left, 'record')} left", f"剩余 {left:,} 条记录"),
             )

@@ -1,0 +1,145 @@
+"""The scan of the data: chat records beside `datasets.map`, a token file beside `cat`, and growth with size."""
+
+import csv
+import gzip
+import json
+import os
+import random
+import subprocess
+import tempfile
+from pathlib import Path
+from pydoc_data.topics import topics
+
+import numpy as np
+import pyarrow
+import pyarrow.parquet
+
+import dryfit
+from benchmarks import harness
+from dryfit.artifacts.token_file import write_token_file
+from tests.support import envs, models, rwkv
+
+RECORDS = 20_000 if harness.QUICK else 200_000
+TOKEN_BYTES = 400_000_000 if harness.QUICK else 4_000_000_000
+PROSE = " ".join(" ".join(topics.values()).split())
+
+PEER = """
+import sys, datasets, transformers
+tokenizer = transformers.AutoTokenizer.from_pretrained("model")
+data = datasets.load_dataset("json", data_files=sys.argv[1], cache_dir="peer-cache", split="train")
+data = data.map(lambda batch: tokenizer.apply_chat_template(batch["messages"], return_dict=True), batched=True,
+                remove_columns=data.column_names, num_proc=int(sys.argv[2]))
+print(len(data))
+"""
+
+
+def conversations(count):
+    """One to three exchanges, about 1 kB in all: English prose, and Chinese in one record of ten."""
+    rng = random.Random(0)
+    chinese = "".join(rng.choices([chr(0x4E00 + i) for i in range(3000)], [1 / (i + 1) for i in range(3000)], k=99_999))
+
+    def passage(source, longest):
+        start = rng.randrange(len(source) - longest)
+        return source[start : start + rng.randrange(longest // 10, longest)]
+
+    for _ in range(count):
+        source, scale = (chinese, 1) if rng.random() < 0.1 else (PROSE, 3)
+        turns = [("user", 80), ("assistant", 250)] * rng.choice((1, 1, 2, 3))
+        yield {"messages": [{"role": role, "content": passage(source, size * scale)} for role, size in turns]}
+
+
+def write(path, count):
+    path.parent.mkdir()
+    records = conversations(count)
+    if path.suffix == ".parquet":
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(list(records)), path, row_group_size=1000)
+        return path
+    with (gzip.open if path.suffix == ".gz" else open)(path, "wt", encoding="utf-8", newline="") as file:
+        if path.suffix == ".csv":
+            pairs = ([message["content"] for message in record["messages"][:2]] for record in records)
+            csv.writer(file).writerows([["prompt", "completion"], *pairs])
+        elif path.suffix == ".json":
+            json.dump(list(records), file, ensure_ascii=False, indent=1)
+        else:
+            file.writelines(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+    return path
+
+
+def job(data):
+    return ["trl", "sft", "--model_name_or_path", "model", "--dataset_name", data.parent.name, "--max_length", "8192"]
+
+
+def check(data, records, **variables):
+    argv = [*harness.DRYFIT, "check", "--format", "json", "--python", envs.python("trl"), "--", *job(data)]
+    timing = harness.command(argv, cwd=data.parents[1], env={**os.environ, **variables})
+    assert sum(rows for _, _, rows in json.loads(timing.output)["lengths"]["bins"]) == records, timing.output
+    return timing
+
+
+def old_tokenizers(root):
+    """A folder that puts the training environment's tokenizers 0.x before dryfit's own."""
+    (root / "old").mkdir()
+    (root / "old" / "tokenizers").symlink_to(envs.site_packages(envs.python("trl").parents[1]) / "tokenizers")
+    return str(root / "old")
+
+
+def against_datasets(root, data):
+    megabytes = data.stat().st_size / 1e6
+    harness.table(f"{RECORDS:,} chat records, {megabytes:.0f} MB", "Program", "Time", "MB/s", "Times the peer's speed")
+    peer = harness.command([envs.python("trl"), "-c", PEER, data, os.cpu_count()], cwd=root, env=envs.activated("trl"))
+    assert peer.output.strip() == str(RECORDS)
+    timings = {
+        "`datasets.map`, batched, a process on each core": peer,
+        "`dryfit check`, tokenizers 1.x": check(data, RECORDS),
+        "`dryfit.check()`, tokenizers 1.x": harness.call(
+            lambda: dryfit.check(job(data), cwd=root, python=str(envs.python("trl")))
+        ),
+        "`dryfit check`, tokenizers 0.x": check(data, RECORDS, PYTHONPATH=old_tokenizers(root)),
+    }
+    for name, timing in timings.items():
+        harness.row(name, timing, f"{megabytes / timing.seconds:.1f}", f"{peer.seconds / timing.seconds:.1f}")
+
+
+def growth(root, data):
+    harness.table("Ten times the data", "Records", "`dryfit check`")
+    larger = root / "larger" / "train.jsonl"
+    larger.parent.mkdir()
+    with larger.open("wb") as file:
+        subprocess.run(["cat", *[data] * 10], stdout=file, check=True)
+    harness.row(f"{RECORDS:,}", check(data, RECORDS))
+    harness.row(f"{10 * RECORDS:,}", check(larger, 10 * RECORDS))
+    larger.unlink()
+
+
+def formats(root):
+    count = RECORDS // 4
+    harness.table(f"{count:,} records in each format", "File", "MB", "`dryfit check`")
+    for suffix in ("jsonl", "jsonl.gz", "json", "parquet", "csv"):
+        data = write(root / suffix.replace(".", "-") / f"train.{suffix}", count)
+        harness.row(data.name, f"{data.stat().st_size / 1e6:.0f}", check(data, count))
+
+
+def against_cat(root):
+    rwkv.write_job(root, data="20B")
+    prefix = root / rwkv.FLAGS["data_file"]
+    documents = np.array(
+        [ids[:2000] for ids in rwkv.tokenizer("20B").encode([PROSE[i * 999 :][:20_000] for i in range(100)])]
+    )
+    write_token_file(prefix, (documents[i % 100] for i in range(TOKEN_BYTES // 4000)))
+    cat = harness.command(["cat", f"{prefix}.bin"], repeats=3, stdout=subprocess.DEVNULL)
+    checked = harness.command([*harness.DRYFIT, "check", "train.sh"], repeats=3, cwd=root)
+    assert checked.code == 0, checked.output
+    harness.table(f"A {TOKEN_BYTES / 1e9:g} GB token file in the page cache", "Program", "Time", "Times `cat`'s")
+    for name, timing in (("`cat`", cat), ("`dryfit check`", checked)):
+        harness.row(name, timing, f"{timing.seconds / cat.seconds:.2f}")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder)
+        models.write_model(root / "model")
+        chats = write(root / "chats" / "train.jsonl", RECORDS)
+        against_datasets(root, chats)
+        growth(root, chats)
+        formats(root)
+        against_cat(root)
