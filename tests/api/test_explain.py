@@ -13,7 +13,7 @@ from tests.support.models import write_jsonl, write_model
 GATHER = traceback(
     "RuntimeError: CUDA driver error: invalid argument",
     "swift/trainers/rlhf_trainer/rlhf_mixin.py compute_loss",
-    "trl/trainer/cpo_trainer.py get_batch_loss_metrics self.accelerator.gather_for_metrics(policy_rejected_logits).mean()",
+    "trl/trainer/cpo_trainer.py get_batch_loss_metrics accelerator.gather_for_metrics(policy_rejected_logits).mean()",
     "accelerate/accelerator.py gather_for_metrics data = self.gather(input_data)",
     "accelerate/utils/operations.py _gpu_gather_one output_tensors = torch.empty(",
 )
@@ -134,3 +134,10 @@ def test_a_fault_of_the_job_that_is_not_this_crash_comes_second(job):
 def test_a_name_that_is_no_file_is_not_taken_for_a_log():
     with pytest.raises(UsageError, match="does not exist"):
         dryfit.explain("logs/my run.log")
+
+
+def test_a_requirements_file_settles_the_fix(tmp_path):
+    (tmp_path / "freeze.txt").write_text("ms-swift==3.2.0\ntrl==0.15.2\nzipp==3.0\n")
+    report = dryfit.explain(GATHER, requirements=tmp_path / "freeze.txt")
+    assert report.job.versions == {"ms-swift": "3.2.0", "trl": "0.15.2"}
+    assert "ms-swift==3.4.0" in report.errors[0].fixes[0].summary

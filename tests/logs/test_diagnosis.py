@@ -192,8 +192,8 @@ E0000 00:00:1740817000.1 cuda_dnn.cc:8310] Unable to register cuDNN factory: Att
 df: /root/.triton/autotune: No such file or directory
 /usr/bin/ld: cannot find -laio: No such file or directory
 collect2: error: ld returned 1 exit status
-[W socket.cpp:697] [c10d] The client socket has failed to connect to [localhost]:29500 (errno: 111 - Connection refused).
-WARNING 03-01 08:15:00 _custom_ops.py:18] Failed to import from vllm._C with ModuleNotFoundError: No module named 'vllm._C'
+[W socket.cpp:697] [c10d] The client socket has failed to connect to [::1]:29500 (errno: 111 - Connection refused).
+WARNING 03-01 08:15:00 _custom_ops.py:18] Import failed with ModuleNotFoundError: No module named 'vllm._C'
 Token indices sequence length is longer than the specified maximum sequence length for this model (2051 > 1024).
 [2025-03-01 08:15:00,018] [INFO] [loss_scaler.py:181:update_scale] [deepspeed] OVERFLOW! Rank 0 Skipping step.
 {'error_rate': 0.25, 'timeout': 1800, 'oom_retries': 0}
@@ -212,6 +212,7 @@ Token indices sequence length is longer than the specified maximum sequence leng
         + FINISH
         + "Exception ignored in: <function _a>\n"
         + traceback("TypeError: no", "x.py __del__", caught=True),
+        steps(1, 2) + FINISH + "ERROR 03-01 08:15:00 [core_client.py:564] Engine core proc died unexpectedly\n",
         steps(1, 2) + FINISH + "Process finished with exit code 0\n",
     ],
 )
@@ -281,7 +282,7 @@ IndexError                                Traceback (most recent call last)
 ----> 1 model(ids)
 
 3 frames
-[/usr/local/lib/python3.10/dist-packages/transformers/models/gpt2/modeling_gpt2.py](https://localhost:8080/#) in forward(s)
+[/usr/lib/python3.10/dist-packages/transformers/models/gpt2/modeling_gpt2.py](https://localhost:8080/#) in forward(s)
     837             inputs_embeds = self.wte(input_ids)
 --> 838         position_embeds = self.wpe(position_ids)
 
@@ -320,21 +321,26 @@ def test_every_form_of_traceback_gives_the_line_that_ran(log):
 
 
 @pytest.mark.parametrize(
-    ("amounts", "advice"),
-    [
-        (
-            "96.00 GiB (GPU 0; 79.15 GiB total capacity; 9.00 GiB already allocated; 68.00 GiB free",
-            "larger than the card",
-        ),
-        (
-            "2.00 GiB (GPU 0; 79.15 GiB total capacity; 9.00 GiB already allocated; 1.00 GiB free; 9.50 GiB reserved in total",
-            "nvidia-smi",
-        ),
-        (
-            "2.00 GiB (GPU 0; 79.15 GiB total capacity; 60.0 GiB already allocated; 1.00 GiB free; 77.0 GiB reserved in total",
-            "expandable",
-        ),
-    ],
+    ("wanted", "allocated", "reserved", "advice"),
+    [(96, 70, 77, "larger than the card"), (2, 9, 10, "nvidia-smi"), (2, 60, 77, "expandable"), (2, 76, 77, "batch")],
 )
-def test_the_allocators_numbers_choose_the_remedy(amounts, advice):
-    assert advice in root(f"RuntimeError: CUDA out of memory. Tried to allocate {amounts})").fixes[0].summary
+def test_the_allocators_numbers_choose_the_remedy(wanted, allocated, reserved, advice):
+    log = (
+        f"RuntimeError: CUDA out of memory. Tried to allocate {wanted}.00 GiB (GPU 0; 79.15 GiB total capacity; "
+        f"{allocated}.00 GiB already allocated; 1.00 GiB free; {reserved}.00 GiB reserved in total by PyTorch)"
+    )
+    assert advice in root(log).fixes[0].summary
+
+
+def test_progress_in_the_file_of_standard_output_counts_for_that_of_standard_error(tmp_path):
+    (tmp_path / "slurm-81.out").write_text(steps(1, 9) + FINISH)
+    (tmp_path / "slurm-81.err").write_text(traceback(OUT_OF_MEMORY, "/srv/job/train.py step", caught=True))
+    assert diagnose(tmp_path).verdict == "pass"
+    (tmp_path / "slurm-81.err").rename(tmp_path / "slurm-82.err")
+    assert diagnose(tmp_path).verdict == "fail"
+
+
+def test_a_warning_explains_a_later_error_or_stands_alone():
+    warning = "UserWarning: CUDA initialization: The NVIDIA driver on your system is too old (found version 11040).\n"
+    assert root(warning + traceback("RuntimeError: No CUDA GPUs are available")).cause == "driver-mismatch"
+    assert [(f.cause, f.severity) for f in diagnose(warning).findings] == [("driver-mismatch", "warning")]

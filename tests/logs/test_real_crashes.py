@@ -1,12 +1,16 @@
-"""Real two-rank jobs, crashed on purpose and explained from what they printed."""
+"""Real jobs, crashed on purpose and explained from what they printed."""
 
+import json
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 
+from dryfit.logs import diagnose
 from tests.support import envs
 from tests.support.cli import dryfit
+from tests.support.models import tokenizer_folder
 
 JOB = """\
 import os, signal, sys
@@ -58,3 +62,13 @@ def test_the_port_is_taken(tmp_path, listener):
     result = explain(tmp_path, "none", port)
     assert result.causes == ["port-in-use"]
     assert result.finding("port-in-use")["facts"]["port"] == port
+
+
+def test_the_libraries_own_errors(tmp_path):
+    script = Path(__file__).with_name("library_faults.py")
+    subprocess.run(
+        [envs.python("trl"), script, tokenizer_folder()], cwd=tmp_path, env=envs.activated("trl"), check=True
+    )
+    logs = json.loads((tmp_path / "logs.json").read_text())
+    found = [(cause, [finding.cause for finding in diagnose(log).errors], log) for cause, log in logs]
+    assert [(cause, got, log[-300:]) for cause, got, log in found if got != [cause]] == []

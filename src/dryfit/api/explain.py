@@ -5,16 +5,21 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
+
+from packaging.version import Version
 
 from dryfit.api.options import JobSource, Options, StrPath
 from dryfit.errors import UsageError
 from dryfit.logs.diagnosis import diagnose_reading
+from dryfit.logs.mentions import is_relevant
 from dryfit.logs.proof import with_check
 from dryfit.logs.reading import read
 from dryfit.logs.sources import Source
 from dryfit.report import Report
+from dryfit.setting import Origin, Setting
 from dryfit.text import Text
 
 LogSource = StrPath | IO[bytes]  # a file, a folder, a log's text, or a binary stream
@@ -36,6 +41,8 @@ def explain(log: LogSource | Sequence[LogSource], job: JobSource | None = None, 
     report = _run_report(sources)
     if report is None:
         reading = read(sources)
+        if chosen.requirements:
+            reading = replace(reading, installed=_listed(Path(chosen.requirements)))
         report = diagnose_reading(reading)
         pasted = next((parsed for parsed in reading.logs if _LAUNCH.search(parsed.opening)), None)
         if pasted and job is None:
@@ -59,6 +66,14 @@ def _sources(log: LogSource | Sequence[LogSource]) -> Iterator[Source]:
             yield item
         else:
             raise UsageError(Text(f"{item} does not exist", f"{item} 不存在"))
+
+
+def _listed(requirements: Path) -> dict[str, Setting[Version]]:
+    from dryfit.artifacts.environment import from_requirements
+
+    packages = from_requirements(requirements).listed.values()
+    wanted = (package for package in packages if package.version and is_relevant(package.name))
+    return {p.name: Setting(p.name, p.version, Origin("yaml", str(requirements), p.line)) for p in wanted}
 
 
 def _run_report(sources: Sequence[Source]) -> Report | None:

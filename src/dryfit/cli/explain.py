@@ -18,7 +18,7 @@ def execute(args: Namespace) -> int:
     if [*args.logs, args.job].count("-") > 1:
         raise UsageError(Text("standard input can be read only once", "标准输入只能读取一次"))
     job: JobSource | None = None
-    options: dict[str, Any] = {}
+    options: dict[str, Any] = {"requirements": args.requirements}
     if args.job or args.command:
         from dryfit.cli.jobs import job_of, options_of
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -53,7 +53,7 @@ def diagnose_reading(reading: Reading, failed: bool = False) -> Report:
             Finding(cause="unknown", message=message, confidence="possible", fixes=CATALOGUE["unknown"].fixes)
         )
     found = {outcome.cause for outcome in outcomes if isinstance(outcome, Finding)}
-    outcomes += _remarks([f for f in failures if f.cause not in found], reading, healthy=not outcomes)
+    outcomes += _remarks(failures, reading, found)
     outcomes += _coverage(reading, bool(found), bool(failures))
     report = Report.of(outcomes, job=JobSummary(versions=versions))
     if ranking is None:
@@ -122,18 +122,22 @@ def _stack_caveat(case: Case, finding: Finding) -> str:
     )
 
 
-def _remarks(failures: Sequence[Failure], reading: Reading, healthy: bool) -> Iterator[Finding]:
-    """Warnings of silent faults and, in a job that did not fail, the known errors that it survived."""
-    firsts = {failure.cause: failure for failure in reversed(failures) if failure.match}
-    for failure in list(reversed(firsts.values()))[:_LISTED]:
+def _remarks(failures: Sequence[Failure], reading: Reading, found: Collection[str]) -> Iterator[Finding]:
+    """Warnings of silent faults and, where no cause was named, the known errors that did not end the job."""
+    advanced = any(parsed.progress.advanced for parsed in reading.logs)
+    telling = (f for f in reversed(failures) if f.role in ("warning", "cause") and f.cause not in found)
+    for failure in list(reversed({failure.cause: failure for failure in telling}.values()))[:_LISTED]:
         finding = Case(failure, failure.event, failure.event.rank, failures, reading).finding()
         if failure.role == "warning":
             yield replace(finding, severity="warning" if finding.confidence == "likely" else "note")
-        elif healthy and failure.role == "cause" and failure.survived and not failure.is_warning:
-            message = join(
-                [Text("the job went on after this error: ", "任务在这个错误之后继续运行了："), finding.message], ""
-            )
+        elif set(found) - {"unknown"} or failure.event.aside:
+            continue
+        elif not advanced:
+            yield replace(finding, severity="warning", confidence="possible")
+        elif not failure.is_warning:
+            lead = Text("the job went on after this error: ", "任务在这个错误之后继续运行了：")
             severity: Severity = "warning" if failure.ends_process else "note"
+            message = join([lead, finding.message], "")
             yield replace(finding, severity=severity, message=message, explanation="", evidence=finding.evidence[:1])
 
 
@@ -148,7 +152,7 @@ def _coverage(reading: Reading, failed: bool, understood: bool) -> Iterator[Chec
         yield Skipped(Text("the log", "日志"), reason)
         return
     yield Checked(check)
-    if not failed and not any(parsed.progress.finished_after() for parsed in reading.logs):
+    if not failed and not any(parsed.progress.finished for parsed in reading.logs):
         reason = Text(
             "the log has no error but no closing line either. If the job is gone, it was killed from outside: see "
             "`dmesg` or the scheduler. If it hangs, `dryfit run` names the rank that is behind",

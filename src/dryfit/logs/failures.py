@@ -35,6 +35,7 @@ class Match:
 class Failure:
     events: list[Event]  # in the order read
     survived: bool
+    after_finish: bool
     frames: list[Frame] = field(default_factory=list)
     match: Match | None = None
 
@@ -90,12 +91,15 @@ def find_failures(reading: Reading) -> list[Failure]:
 def _merge(reading: Reading) -> list[Failure]:
     merged: dict[tuple[object, ...], Failure] = {}
     for parsed in reading.logs:
+        twins = (other for other in reading.logs if other is not parsed and other.log.job == parsed.log.job)
+        finished_in_twin = any(other.progress.finished for other in twins)
         for event in parsed.events:
             survived = parsed.progress.survived(event.last.position, event.rank, event.ends_process)
+            survived = survived or (finished_in_twin and not event.ends_process)
             said = event.said
             shape = _PARTICULARS.sub("", said[:300]).strip()
             key = (event.kind, shape, *_EXIT_CODE.findall(said), survived, event.aside, event.at.level == "warning")
-            merged.setdefault(key, Failure([], survived)).events.append(event)
+            merged.setdefault(key, Failure([], survived, parsed.progress.over_by(event.position))).events.append(event)
     for failure in merged.values():
         failure.frames = max((event.frames for event in failure.events), key=len)
         # A report's title or prose quotes the error before the log shows it.

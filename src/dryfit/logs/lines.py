@@ -11,6 +11,7 @@ from dryfit.logs.sieve import Excerpt
 
 Level = Literal["info", "warning", "error"]
 LONGEST = 4000  # characters of one line that are read
+_REMARK = 200  # the longest lead-in to a quoted exception; longer text is several lines that lost their newlines
 
 # An exception's class, where a message follows it.
 EXCEPTION = r"(?:[A-Za-z_]\w{0,60}\.){0,8}(?:[A-Z]\w{0,60}(?:Error|Exception|Interrupt)|Exception)"
@@ -23,7 +24,7 @@ _START = re.compile(
     rf"""\[rank\d+\]:|\[default\d+\]:|Traceback\ \(most\ recent|File\ "[^"\n]{{1,300}}",\ line\ \d
     |During\ handling\ of\ the\ above|The\ above\ exception\ was|terminate\ called|what\(\):|frame\ \#\d+:
     |(?<![\w\[])[EWIF]\d{{4}}\ \d\d:\d\d:\d\d|(?:WARNING|ERROR):torch\.|Root\ Cause\ \(first
-    |(?<!\S)\S{{0,200}}\.(?:cu|cuh|hip):\d+:\ |(?<![\w.(])(?<!except\ ){EXCEPTION}:\ """,
+    |(?<!\S)\S{{0,200}}\.(?:cu|cuh|hip):\d+:\ |(?<![A-Za-z0-9_.(])(?<!except\ ){EXCEPTION}:\ """,
     re.VERBOSE,
 )
 _LEVELS = "DEBUG|INFO|WARN(?:ING)?|ERROR|CRITICAL|FATAL"
@@ -72,25 +73,20 @@ class Line:
     level: Level | None
     time: str | None  # sorts as time does
 
-    @property
-    def prefix(self) -> str:
-        return self.text[: len(self.text) - len(self.body)]
-
 
 def read_lines(excerpt: Excerpt) -> Iterator[Line]:
     for number, physical in enumerate(_CONTROL.sub("", excerpt.text).split("\n"), excerpt.line):
         for row in _rows(physical):
-            first: Line | None = None
+            previous: Line | None = None
             for text in _statements(row):
-                line = _read(number, text[:LONGEST].rstrip(), first)
-                first = first or line
-                yield line
+                previous = _read(number, text[:LONGEST].rstrip(), previous)
+                yield previous
 
 
 def _rows(physical: str) -> list[str]:
     """A progress bar rewrites its row, and whatever is printed next follows it without a newline."""
     if "Traceback (most recent call last):\\n" in physical:  # a traceback inside JSON or a repr
-        physical = physical.replace("\\n", "\r").replace('\\"', '"')
+        physical = re.sub(r"""\\n(?:['"], ['"])?""", "\r", physical).replace('\\"', '"')
     if "]" in physical:
         physical = _BAR.sub("\\g<0>\r", _LINK.sub("\\1", physical))
     return physical.strip("\r").split("\r")
@@ -101,7 +97,7 @@ def _statements(row: str) -> Iterator[str]:
     if ":" in row or "File " in row:
         for match in _START.finditer(row):
             before = row[start : match.start()]
-            if before.strip(" \t│") and not _PREFIX.fullmatch(before.rstrip()) and not _continues(before, match[0]):
+            if before.strip(" \t│`*") and not _PREFIX.fullmatch(before.rstrip()) and not _continues(before, match[0]):
                 yield before
                 start = match.start()
     yield row[start:]
@@ -112,14 +108,15 @@ def _continues(before: str, following: str) -> bool:
     return before.endswith(('"', "'", "`")) or (following.endswith(": ") and before.rstrip().endswith("what():"))
 
 
-def _read(number: int, text: str, first: Line | None) -> Line:
-    """`first` is the start of the same row, whose prefixes hold for the rest of it."""
+def _read(number: int, text: str, previous: Line | None) -> Line:
+    """`previous` came earlier in the same row. Its level holds for an exception that it quotes."""
     match = _PREFIX.match(text)
     prefix = match[0] if match else ""
     body = text[len(prefix) :]
     level = "error" if _UNDERSTATED.search(body) else _level(prefix) or _level_of_body(body)
-    if first and not prefix:
-        return Line(number, text, body, first.writer, first.rank, level or first.level, first.time)
+    if previous and not prefix:
+        quoted = previous.level if _RAISED.match(body) and len(previous.body) < _REMARK else None
+        return Line(number, text, body, previous.writer, previous.rank, level or quoted, previous.time)
     if not prefix:
         return Line(number, text, body, "", None, level, None)
     time = _TIME.search(prefix)

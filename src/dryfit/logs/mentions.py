@@ -64,6 +64,10 @@ def read_mentions(excerpts: Sequence[tuple[str | None, Excerpt]]) -> Mentions:
     return Mentions(versions, settings)
 
 
+def is_relevant(package: str) -> bool:
+    return bool(re.fullmatch(_PACKAGES, package))
+
+
 def _is_advice(text: str, at: int) -> bool:
     return bool(_NOT_INSTALLED.search(text[max(at - 60, 0) : at].rpartition("\n")[2]))
 

@@ -60,7 +60,6 @@ class Progress:
     """The marks of one log."""
 
     def __init__(self, marks: Sequence[Mark]) -> None:
-        self._marks = marks
         self._by_rank: dict[tuple[str, int | None], list[int]] = {}
         self._by_kind: dict[str, list[int]] = {}
         count = ""
@@ -74,14 +73,19 @@ class Progress:
 
     @property
     def seen(self) -> bool:
-        return bool(self._marks)
+        return bool(self._by_kind)
 
     @property
     def advanced(self) -> bool:
-        return any(kind in self._by_kind for kind in ("bar", "finish"))
+        return any(kind in self._by_kind for kind in ("bar", "step", "finish"))
 
-    def finished_after(self, position: int = 0) -> bool:
-        return self._after(position, "finish", None) > 0
+    @property
+    def finished(self) -> bool:
+        return "finish" in self._by_kind
+
+    def over_by(self, position: int) -> bool:
+        """Whether the job had finished its work by then."""
+        return self.finished and self._by_kind["finish"][-1] < position
 
     def survived(self, position: int, rank: int | None, ends_process: bool) -> bool:
         """Whether the job went on after an error at `position`."""

@@ -85,6 +85,8 @@ def _weight(failure: Failure) -> Weight:
     known = failure.cause != "unknown"
     if role == "warning" or failure.event.aside:
         return Weight.PASSED
+    if failure.after_finish and kind == "line" and not known and not failure.ends_process:
+        return Weight.PASSED  # workers and loggers complain as they are shut down
     if failure.survived or failure.is_warning:
         return Weight.HINT if known and role != "echo" else Weight.PASSED
     if role == "echo":

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+
+from packaging.version import Version
 
 from dryfit.logs.events import Event, Parser
 from dryfit.logs.lines import read_lines
@@ -12,6 +14,7 @@ from dryfit.logs.mentions import Mentions, read_mentions
 from dryfit.logs.progress import Progress
 from dryfit.logs.sieve import Sieved, sieve
 from dryfit.logs.sources import Log, Source, find_logs
+from dryfit.setting import Setting
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class ParsedLog:
 @dataclass(frozen=True)
 class Reading:
     logs: tuple[ParsedLog, ...]
+    installed: Mapping[str, Setting[Version]] = field(default_factory=dict)  # known from outside the logs
 
     @cached_property
     def text(self) -> str:
@@ -41,7 +45,8 @@ class Reading:
 
     @cached_property
     def mentions(self) -> Mentions:
-        return read_mentions([(p.log.name, excerpt) for p in self.logs for excerpt in p.sieved.excerpts])
+        found = read_mentions([(p.log.name, excerpt) for p in self.logs for excerpt in p.sieved.excerpts])
+        return replace(found, versions={**found.versions, **self.installed})
 
 
 def read(sources: Iterable[Source]) -> Reading:

@@ -31,7 +31,7 @@ def which_sizes(finding: Finding, case: Case) -> Finding:
     under_split = bool(_SPLITS.search(spell(innermost(case.frames, 8))))
     if len(sizes) == 2:
         small, large = sorted(sizes)
-        for pieces in [parallel] if parallel else (2, 4, 8, 16) if under_split else ():
+        for pieces in [parallel] if parallel else (2, 4, 8, 16) if _SPLITS.search(spell(case.frames)) else ():
             if small > 1 and abs(large - small * pieces) <= pieces:  # padding and the label shift move it a little
                 return _split(finding, case, small, large, pieces)
         if is_position_table(small) and _meets_positions(case, small, large):

@@ -29,6 +29,11 @@ class Log:
     name: str | None = None
     rank: int | None = None  # where the file holds one rank's output, and its name says which
 
+    @property
+    def job(self) -> str | None:
+        """The same for a process's standard output and standard error, where they are two files."""
+        return self.name and re.sub(r"(?:out|err)(?=[^/\\]*$)|\.[oe](?=\d+$)", "", self.name)
+
     def chunks(self) -> Iterator[bytes]:
         """About CHUNK bytes at a time, cut at the end of a line unless that line is very long."""
         try:

@@ -33,7 +33,7 @@ _TOKENS_ONLY = re.compile(
     r"|baichuan|(?:chat)?glm\w*|internlm\w*|deepseek\w*|minicpm\w*|cohere\w*|granite\w*|starcoder2|mamba\w*|yi|gpt_oss)"
     r"(?:\.py|/modeling)"
 )
-_TOO_LONG = re.compile(r"longer than the specified maximum sequence length for this model \((\d{1,9}) > (\d{1,9})\)")
+_TOO_LONG = re.compile(r"longer than the specified maximum sequence length for this model \(\d+ > (\d{1,9})\)")
 _PAST_LIMIT = re.compile(
     r"exceed the model's predefined maximum length|VLLM_ALLOW_LONG_MAX_MODEL_LEN[= ]+1|derived max_model_len"
 )
@@ -110,12 +110,13 @@ def _by_family(case: Case) -> tuple[str, Text] | None:
     if _OTHER_TABLE.search(spell(innermost(case.frames, 4))):
         return None
     lookup = bool(_LOOKUP.search(case.root.event.message))
-    if has_learned_positions(case):
-        return (POSITIONS, _PAST) if _TOO_LONG.search(text) or _PAST_LIMIT.search(text) else None
     if "/vllm/" in stack or "/sglang/" in stack:  # these engines look their rotary tables up too
         return (POSITIONS, _PAST) if _PAST_LIMIT.search(text) else None
-    after_lookup = re.search(r"causal_mask|attention_mask", spell(innermost(case.frames, 1)))
-    if (_TOKENS_ONLY.search(stack) and (lookup or after_lookup)) or (lookup and _is_rwkv(case)):
+    if has_learned_positions(case) or not (_TOKENS_ONLY.search(stack) or _is_rwkv(case)):
+        too_long = _TOO_LONG.search(text)  # alone it is harmless, and common
+        warned = _PAST_LIMIT.search(text) or (too_long and is_position_table(int(too_long[1])))
+        return (POSITIONS, _PAST) if warned else None
+    if lookup or re.search(r"causal_mask|attention_mask", spell(innermost(case.frames, 1))):
         return TOKENS, Text(
             "This model has no position table, so its only embedding lookup is that of the tokens.",
             "这个模型没有位置表，它唯一的嵌入查表就是 token 嵌入。",
