@@ -167,15 +167,14 @@ def _take_apart(messages: Sequence[Message], variables: dict[str, Any]) -> tuple
         role, content = message.get("role"), message.get("content")
         if type(role) is not str or type(content) is not str or len(role) > _LONGEST_NAME:
             return (), []
-        text = content.strip()
-        texts.append(text)
-        if len(message) == 2 and text and len(text) == len(content):
+        texts.append(content)
+        if len(message) == 2 and content:
             shape.append(role)
             continue
         others = [item for item in message.items() if item[0] != "content"]
         if not all(_is_switch(value) for _, value in others):
             return (), []
-        shape.append((content.replace(text, "…", 1) if text else content, *others))
+        shape.append((bool(content), *others))
     for value in variables.values():
         if type(value) is not bool and not _is_switch(value):
             return (), []

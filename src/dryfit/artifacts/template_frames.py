@@ -1,7 +1,7 @@
 """Renders a template once for each shape of conversation, with holes where the messages' texts go.
 
-Most templates only copy a message's text. While the holes go through the template, every use of one is watched. If the
-template searches one for `</think>`, the frame serves only texts without it; if it does anything else, there is none.
+Most templates only copy or trim a message's text. While the holes go through the template, every use of one is watched.
+If it is searched for `</think>`, the frame serves only texts without that; after any other use there is no frame.
 """
 
 from __future__ import annotations
@@ -9,7 +9,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 from jinja2 import nodes
 from jinja2.visitor import NodeTransformer
@@ -20,24 +21,42 @@ _EDGE = "\ufdd2"  # Unicode reserves it for a program's internal use
 # Quoting a whole message, as `tojson` does, doubles the backslash and so spoils the hole.
 _HOLE = re.compile(rf"{_EDGE}([0-9]+)\\{_EDGE}")
 _BLIND = {"string", "none", "defined", "undefined", "mapping", "iterable", "sequence", "number", "default", "safe"}
-_STRIPS = {"trim", "strip", "lstrip", "rstrip"}
+_STRIPS = {"trim": str.strip, "strip": str.strip, "lstrip": str.lstrip, "rstrip": str.rstrip}
 _SEARCHES = {"eq", "ne", "in", "notin", "startswith", "endswith", "split", "rsplit", "replace", "count", "find"}
 
 
-class Frame(NamedTuple):
-    pieces: list[str]  # the template's own text, with a place for a message's between each two
-    order: list[int]  # which message's
-    searched: tuple[str, ...]
+@dataclass
+class Frame:
+    """Holes are numbered: first the messages' texts, then the result of each of `strips`."""
 
-    def fill(self, texts: Sequence[str]) -> str | None:
-        """None if a text holds something that the template looks for."""
+    messages: int
+    pieces: list[str] = field(default_factory=list)  # the template's own text, with a hole between each two
+    order: list[int] = field(default_factory=list)
+    strips: list[tuple[int, Callable[[str, Any], str], str | None]] = field(default_factory=list)
+    searched: set[str] = field(default_factory=set)
+    tight: set[int] = field(default_factory=set)  # holes at the edge of a longer text that is trimmed
+
+    def fill(self, texts: list[str]) -> str | None:
+        """None if the template would treat these texts in another way."""
         for sought in self.searched:
             for text in texts:
                 if sought in text:
                     return None
+        if self.strips:
+            texts = texts.copy()
+            for hole, strip, characters in self.strips:
+                texts.append(strip(texts[hole], characters))
+                if not texts[-1]:
+                    return None
+        if self.tight and any(texts[hole] != texts[hole].strip() for hole in self.tight):
+            return None
         pieces = self.pieces.copy()
-        pieces[1::2] = [texts[index] for index in self.order]
+        pieces[1::2] = [texts[hole] for hole in self.order]
         return "".join(pieces)
+
+
+def _hole(number: int) -> str:
+    return f"{_EDGE}{number}\\{_EDGE}"
 
 
 class _Examined(Exception):
@@ -47,37 +66,45 @@ class _Examined(Exception):
 class FrameMaker:
     def __init__(self, source: str, filters: Mapping[str, Callable[..., Any]], functions: Mapping[str, Any]) -> None:
         self._sandbox = Sandbox(source, {**filters, "_watch": self._watch}, functions, _Watched())
-        self._searched: set[str] = set()
+        self._frame = Frame(0)
 
     def frame(self, messages: Sequence[dict[str, Any]], variables: Mapping[str, Any]) -> Frame | None:
-        """The spaces around each text stay as they are, so trimming needs no watching."""
-        holed = [
-            {**message, "content": message["content"].replace(text, f"{_EDGE}{index}\\{_EDGE}", 1)}
-            if (text := message["content"].strip())
-            else message
-            for index, message in enumerate(messages)
-        ]
-        self._searched = set()
+        frame = self._frame = Frame(len(messages))
+        holed = [{**message, "content": message["content"] and _hole(i)} for i, message in enumerate(messages)]
         try:
-            pieces = _HOLE.split(self._sandbox.render({**variables, "messages": holed}))
+            frame.pieces = _HOLE.split(self._sandbox.render({**variables, "messages": holed}))
         except Exception:  # whatever it is, each conversation then goes through the template itself
             return None
-        order = list(map(int, pieces[1::2]))
-        return Frame(pieces, order, tuple(self._searched)) if max(order, default=0) < len(messages) else None
+        frame.order = list(map(int, frame.pieces[1::2]))
+        return frame if max(frame.order, default=0) < frame.messages + len(frame.strips) else None
 
     def _watch(self, value: Any, operation: str, *arguments: Any) -> Any:
         holes = [operand for operand in (value, *arguments) if isinstance(operand, str) and _EDGE in operand]
         if not holes or operation in _BLIND:
             return value
-        other = (arguments[0] if arguments else None) if holes[0] is value else value
-        if len(holes) == 1 and operation in _STRIPS and holes[0] is value and not (other or "").strip():
-            return value
-        is_within_other = operation in ("in", "notin") and holes[0] is value and isinstance(other, str)
-        if len(holes) > 1 or operation not in _SEARCHES or other is None or is_within_other:
+        if len(holes) > 1:
+            raise _Examined
+        is_subject = holes[0] is value
+        other = next(iter(arguments), None) if is_subject else value
+        if operation in _STRIPS and is_subject:
+            return self._stripped(value, _STRIPS[operation], other)
+        is_within_other = operation in ("in", "notin") and is_subject and isinstance(other, str)
+        if operation not in _SEARCHES or other is None or is_within_other:
             raise _Examined
         for sought in other if isinstance(other, list | tuple | dict) else [other]:
             if isinstance(sought, str) and sought:
-                self._searched.add(sought.strip() or sought)
+                self._frame.searched.add(sought.strip() or sought)
+        return value
+
+    def _stripped(self, value: str, strip: Callable[[str, Any], str], characters: str | None) -> str:
+        frame = self._frame
+        if alone := _HOLE.fullmatch(value):
+            frame.strips.append((int(alone[1]), strip, characters))
+            return _hole(frame.messages + len(frame.strips) - 1)
+        if (characters or "").strip():
+            raise _Examined
+        pieces = _HOLE.split(value.strip())
+        frame.tight.update(int(hole) for edge, hole in (pieces[:2], pieces[:-3:-1]) if not edge)
         return value
 
 
