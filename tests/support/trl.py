@@ -138,7 +138,7 @@ def real(folder, commands, environment="trl", release=None, train=False):
     extra = {"PYTHONPATH": str(release_tables.source("trl", release))} if release else {}
     variables = envs.activated(environment, HF_DATASETS_CACHE=str(Path(folder) / f"cache-{environment}"), **extra)
     answers = Path(folder) / "answers.json"
-    run = [envs.python(environment), "-P", Path(__file__).with_name("trl_oracle.py"), answers]
+    run = [envs.python(environment), Path(__file__).parents[1] / "frameworks/trl/oracle.py", answers]
     asked = json.dumps({"commands": commands, "train": train})
     done = subprocess.run(run, input=asked, cwd=folder, env=variables, text=True, capture_output=True, timeout=900)
     assert done.returncode == 0, done.stderr[-3000:]

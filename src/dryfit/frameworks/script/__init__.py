@@ -11,7 +11,6 @@ from dryfit.context import Context, Site
 from dryfit.errors import Unreadable
 from dryfit.frameworks import trainer, trl
 from dryfit.frameworks.base import Match
-from dryfit.frameworks.script.flags import by_custom, read_options, takes_training_arguments
 from dryfit.job.command import Command
 from dryfit.job.spec import Job
 from dryfit.options.config import read_text
@@ -37,7 +36,7 @@ def recognise(command: Command) -> Match:
         uses_library = (script := _script(command)) and _LIBRARIES.search(read_text(script))
     except Unreadable:
         return Match.NO
-    return Match.GENERIC if uses_library or takes_training_arguments(command) else Match.NO
+    return Match.GENERIC if uses_library or trainer.takes_arguments(command) else Match.NO
 
 
 def command_for(config: Mapping[str, object], path: str) -> list[str] | None:
@@ -45,6 +44,7 @@ def command_for(config: Mapping[str, object], path: str) -> list[str] | None:
 
 
 def read(command: Command, site: Site) -> tuple[Job, Iterable[Outcome]]:
+    from dryfit.frameworks.script.flags import by_custom, read_options
     from dryfit.frameworks.script.reading import read_source
 
     script = _script(command)

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from dryfit.artifacts.environment import Environment
 from dryfit.frameworks import trainer
-from dryfit.frameworks.trainer.arguments import RELEASES
 from dryfit.frameworks.trainer.datasets import matching
 from dryfit.frameworks.trl import cli, methods
 from dryfit.frameworks.trl.model import quantization_bits
@@ -21,33 +20,7 @@ from dryfit.report import Outcome
 from dryfit.setting import UNKNOWN
 from dryfit.text import Text
 
-# Plenty of programs have these without being built on the Trainer.
-_ORDINARY = {
-    "seed",
-    "output_dir",
-    "learning_rate",
-    "weight_decay",
-    "local_rank",
-    "debug",
-    "project",
-    "max_steps",
-    "deepspeed",
-    "fp16",
-    "bf16",
-    "warmup_steps",
-    "optim",
-    "run_name",
-    "log_level",
-}
 _TRL_CLASSES = {name for method in methods.METHODS.values() for name in method.classes}
-
-
-def takes_training_arguments(command: Command) -> bool:
-    written = parse_flags(command.args, Schema()).settings.keys()
-    return (
-        len(written & RELEASES.schema(["TrainingArguments"], None).flags.keys() - _ORDINARY) >= 2
-        or "per_device_train_batch_size" in written
-    )
 
 
 def read_options(script: Path | None, command: Command, environment: Environment) -> Parsed:
@@ -62,7 +35,7 @@ def read_options(script: Path | None, command: Command, environment: Environment
         schema = (
             trainer.arguments(environment, seq2seq=True) | methods.schema_of(classes, environment, release) | schema
         )
-    elif not schema.flags and takes_training_arguments(command):  # its parser is in another module
+    elif not schema.flags and trainer.takes_arguments(command):  # its parser is in another module
         schema = replace(trainer.arguments(environment, seq2seq=True), complete=False)
     renames = methods.renames(schema) if schema.complete and "per_device_train_batch_size" in schema else None
     only = command.args[0].text or "" if len(command.args) == 1 else ""

@@ -215,7 +215,7 @@ class Library:
     def _model(self, model: Thing, name: str, given: Thing) -> Value:
         cast = _CASTS.get(name) or (name == "to" and plain(given.parts.get("0", given.get("dtype"))).value)
         if cast in _CASTS.values():
-            self.set(model, "cast", constant(cast), given.origin)
+            self.set(model, "cast", constant(cast), replace(given.origin, spelling=f".{name}()", value_span=None))
         elif name == "generate":
             self._make("generation", model.maker, given.changed(model=model), "inputs generation_config")
             return UNREAD
@@ -233,10 +233,10 @@ class Library:
             named = written.parts if isinstance(written, Thing) and written.kind == "dict" else {"new_tokens": written}
             for role, tokens in named.items():
                 if role.endswith("_token"):
-                    self.set(tokenizer, role, tokens, given.origin)
+                    self.set(tokenizer, role, tokens, replace(given.origin, value_span=None))
                 earlier = tokenizer.parts.get("added", constant([]))
                 added = computed(lambda old, new: old + ([new] if isinstance(new, str) else new), earlier, tokens)
-                self.set(tokenizer, "added", added, given.origin)
+                self.set(tokenizer, "added", added, replace(given.origin, spelling=name, value_span=None))
         return self._escape(given) if name == "save_pretrained" else UNREAD
 
 

@@ -11,10 +11,10 @@ from typing import Literal
 from dryfit.artifacts.environment import Environment
 from dryfit.frameworks import trainer
 from dryfit.frameworks.script.library import Library
-from dryfit.frameworks.script.values import Name, Thing, Value, plain
+from dryfit.frameworks.script.values import Thing, Value, plain
 from dryfit.frameworks.trainer.datasets import Dataset
 from dryfit.frameworks.trl.model import quantization_bits, read_lora
-from dryfit.frameworks.trl.preparation import Release, TokenizerSetup
+from dryfit.frameworks.trl.preparation import Release
 from dryfit.job.spec import DataSpec, Lora, ModelSpec
 from dryfit.options import Parsed
 from dryfit.report import Finding, Skipped
@@ -179,24 +179,3 @@ def _names(files: object) -> list[str]:
     if isinstance(files, dict | list):
         return [name for part in (files.values() if isinstance(files, dict) else files) for name in _names(part)]
     return [files] if isinstance(files, str) else []
-
-
-def tokenizer_setup(made: Thing | None) -> TokenizerSetup | None:
-    """None if the script changes the tokenizer in a way that cannot be read."""
-    if made is None:
-        return TokenizerSetup()
-    options = made.options()
-    fallback = plain(made.perhaps["chat_template"]).value if "chat_template" in made.perhaps else None
-    watched = ("eos_token", "added", *(() if fallback else ("chat_template",)))
-    changes_ids = any(name in made.parts for name in ("add_eos_token", "add_bos_token", "bos_token", "eos_token_id"))
-    if made.open or changes_ids or any(name in made.parts and not options.get(name).known for name in watched):
-        return None
-    pads = [made.parts.get(name) for name in ("pad_token", "pad_token_id")]
-    return TokenizerSetup(
-        template=options.text("chat_template").value,
-        fallback_template=str(fallback) if fallback else None,
-        eos=options.text("eos_token").value,
-        pad=options.text("pad_token").value,
-        pad_is_eos=any(isinstance(pad, Name) and pad.last.startswith("eos_token") for pad in pads),
-        pad_is_unk=any(isinstance(pad, Name) and pad.last.startswith("unk_token") for pad in pads),
-    )

@@ -66,9 +66,11 @@ class Thing:
         """The first of `names` that it has. A value from the command line keeps its place there."""
         name = next((name for name in names if name in self.parts), None)
         if name is None:
-            return Setting(names[0], None if self.open else default, Origin("assumed"), not self.open)
+            call = Origin("assumed", self.origin.file, self.origin.line, span=self.origin.span)  # where to add it
+            return Setting(names[0], None if self.open else default, call, not self.open)
         found = plain(self.parts[name])
-        origin = self.places.get(name, self.origin) if found.origin.syntax == "python" else found.origin
+        typed = found.origin.syntax != "python" and (found.given or name not in self.places)
+        origin = found.origin if typed else self.places.get(name, self.origin)
         return replace(found, name=name, origin=origin)
 
     def options(self, **defaults: object) -> Parsed:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from dryfit.artifacts.environment import Environment
-from dryfit.frameworks.trainer.arguments import arguments, renames
+from dryfit.frameworks.trainer.arguments import arguments, renames, takes_arguments
 from dryfit.frameworks.trainer.conflicts import conflict, conflicts
 from dryfit.frameworks.trainer.datasets import exists
 from dryfit.frameworks.trainer.sharding import config_file, launcher_options, read_parallel
@@ -27,6 +27,7 @@ __all__ = [
     "loaded_dtype",
     "read_trainer",
     "renames",
+    "takes_arguments",
 ]
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from dryfit.artifacts.environment import Environment
 from dryfit.frameworks.trainer.releases import Releases
+from dryfit.job.command import Command
 from dryfit.options import Schema, from_dataclasses
 
 RELEASES = Releases(Path(__file__).with_name("transformers.txt"))
@@ -30,6 +31,15 @@ def arguments(environment: Environment, seq2seq: bool = False) -> Schema:
     classes = ("TrainingArguments", "Seq2SeqTrainingArguments") if seq2seq else ("TrainingArguments",)
     installed = from_dataclasses(environment, f"transformers.{named}")
     return installed or RELEASES.schema(classes, environment.version("transformers"))
+
+
+def takes_arguments(command: Command) -> bool:
+    """Whether its flags are TrainingArguments'. Names of one word or two, such as `--seed`, are anyone's."""
+    written = {(word.text or word.prefix).partition("=")[0].lstrip("-").replace("-", "_") for word in command.args}
+    if "per_device_train_batch_size" in written:
+        return True
+    telling = {name for name in written if name.count("_") >= 2 or name.endswith("_strategy")}
+    return len(telling) >= 2 and len(telling & RELEASES.schema(["TrainingArguments"], None).flags.keys()) >= 2
 
 
 def renames(schema: Schema) -> dict[str, str | None]:

@@ -75,5 +75,5 @@ class Releases:
         """The newest release that has as many of `names` as any."""
         wanted = set(names)
         fields = [field for name in classes for field in self._classes.get(name, ()) if field.name in wanted]
-        candidates = {field.last for field in fields} or {self.latest}
+        candidates = {field.last for field in fields} | {self.latest}
         return max(candidates, key=lambda r: (len({f.name for f in fields if f.first <= r <= f.last}), r))

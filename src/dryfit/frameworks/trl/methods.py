@@ -28,10 +28,14 @@ class Method:
     task: Task
 
     @property
+    def config(self) -> str:
+        return f"{self.title}Config"
+
+    @property
     def classes(self) -> tuple[str, ...]:
         """Those that its script parses."""
         own = f"{self.title}ScriptArguments" if self.task == "online" else "ScriptArguments"
-        return own, f"{self.title}Config", "ModelConfig", "DatasetMixtureConfig"
+        return own, self.config, "ModelConfig", "DatasetMixtureConfig"
 
 
 METHODS = {
@@ -59,7 +63,12 @@ _HARMLESS_TO_DROP = ("max_prompt_length", "dataset_batch_size", "num_of_sequence
 def release_for(environment: Environment, classes: Iterable[str], written: Iterable[str]) -> Release:
     """The job's own release; where that is not known, the newest that takes the options as written."""
     version = environment.version("trl")
-    return version.release if version else (*RELEASES.newest_with(classes, written), LAST_PATCH)
+    return version.release if version else (*RELEASES.newest_with(classes, own_options(written)), LAST_PATCH)
+
+
+def own_options(names: Iterable[str]) -> set[str]:
+    """Without those of TrainingArguments, which say nothing of TRL's release or method."""
+    return set(names) - trainer.arguments(Environment()).flags.keys()
 
 
 def assumptions(environment: Environment, release: Release) -> Iterator[Skipped]:
@@ -97,7 +106,7 @@ def schema_of(classes: Iterable[str], environment: Environment, release: Release
         installed = from_dataclasses(environment, f"{module}:{name}")
         if installed is None or not installed.complete:
             listed = installed or RELEASES.schema([name], Version(".".join(map(str, release))))
-            inherits = name.removesuffix("Config") in (method.title for method in METHODS.values())
+            inherits = name in (method.config for method in METHODS.values())
             installed = trainer.arguments(environment) | listed if inherits else listed
         schema |= installed
     return replace(schema, complete=schema.complete and environment.version("trl") is not None)

@@ -60,9 +60,14 @@ class SftEncoder(Preparation):
         examples = list(accepted(records, partial(self._example, tokenizer), encoded))
         if tokenizer is None:
             return
+        collated = self.release < (0, 17) or self.masks_pad
+        if not collated and all(e.prompt is None and e.spans is None and not e.whole[1] for _, e in examples):
+            views = tokenizer.encode_views([example.whole[0] for _, example in examples])
+            for (index, _), view in zip(examples, views, strict=True):
+                encoded.rows.append(self._row(index, ((view, Mark.TRAINED),)))
+            return
         wholes = tokenized(tokenizer, [example.whole for _, example in examples])
         prompts = tokenized(tokenizer, [example.prompt for _, example in examples if example.prompt])
-        collated = self.release < (0, 17) or self.masks_pad
         for (index, example), ids in zip(examples, wholes, strict=True):
             parts: Sequence[Part]
             if collated:

@@ -1,0 +1,102 @@
+"""The config that a script hands its trainer, and the arguments that the trainer itself no longer takes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from dryfit.artifacts.environment import Environment
+from dryfit.frameworks import trainer
+from dryfit.frameworks.script.parts import Reader, unread
+from dryfit.frameworks.script.values import Thing, plain
+from dryfit.frameworks.trainer.releases import release_of
+from dryfit.frameworks.trl import methods
+from dryfit.frameworks.trl.methods import Method
+from dryfit.frameworks.trl.preparation import Release
+from dryfit.options import Parsed, Schema, findings, parse_config
+from dryfit.report import Evidence, Finding, Fix, Outcome
+from dryfit.text import Text
+
+# What Unsloth, and TRL before 0.13, take on the trainer itself.
+_MOVED = (
+    "max_seq_length",
+    "max_length",
+    "max_prompt_length",
+    "dataset_text_field",
+    "dataset_num_proc",
+    "packing",
+    "beta",
+)
+_SIZES = (
+    "per_device_train_batch_size",
+    "gradient_accumulation_steps",
+    "max_length",
+    "max_seq_length",
+    "num_generations",
+)
+_DECISIVE = (*_SIZES, "bf16", "fp16", "deepspeed")
+
+
+def read_arguments(made: Thing, method: Method | None, reader: Reader, release: Release) -> Parsed:
+    """Over the defaults of the config that the trainer would make of it."""
+    environment, config = reader.declared, made.thing("args", "arguments", "options")
+    schema = (
+        methods.schema_of([method.config], environment, release)
+        if method
+        else trainer.arguments(environment, seq2seq=True)
+    )
+    defaults = parse_config({}, schema).settings
+    moved = {name: made.setting(name) for name in _MOVED if name in made.parts}
+    if config is None and plain(made.get("args")).known:
+        return Parsed({**defaults, **moved})
+    if config and config.kind == "options":
+        return Parsed({**defaults, **config.options().settings, **moved})
+    written = _written(config, method, schema, environment) if config else Parsed()
+    outcomes: list[Outcome] = [] if reader.unsloth else list(written.outcomes)  # which takes old and new names alike
+    settings = {**defaults, **written.settings}
+    if config is None or config.open:
+        outcomes.append(unread(Text("the trainer's options", "训练器的选项"), made))
+        settings = {name: s if s.given else replace(s, value=None, known=False) for name, s in settings.items()}
+    for name in _DECISIVE:
+        if config and name in config.parts and not written.get(name).known:
+            outcomes.append(unread(Text(f"the value of {name}", f"{name} 的值"), config))
+    return Parsed({**settings, **moved}, outcomes=tuple(outcomes))
+
+
+def _written(config: Thing, method: Method | None, wanted: Schema, environment: Environment) -> Parsed:
+    """Held against the class that the script calls, which for a TRL trainer may be plain TrainingArguments."""
+    if config.maker in ("TrainingArguments", "Seq2SeqTrainingArguments"):
+        schema = trainer.arguments(environment, seq2seq=config.maker.startswith("Seq"))
+    else:
+        schema = replace(wanted, complete=wanted.complete and method is not None and config.maker == method.config)
+    settings = {name: setting for name, setting in config.options().settings.items() if name != "subclassed"}
+    # An attribute that is set afterwards need not be a field.
+    set_later = any(config.places[name].span is None for name in settings.keys() & config.places if name not in schema)
+    if set_later or "subclassed" in config.parts:
+        schema = replace(schema, complete=False)
+    return parse_config(settings, schema, renames=methods.renames(schema) if schema.complete else None, converts=False)
+
+
+def refused_arguments(made: Thing, method: Method | None, environment: Environment) -> Iterator[Finding]:
+    version = environment.version("trl" if method else "transformers")
+    if version is None or "subclassed" in made.parts or not (method or made.maker in ("Trainer", "Seq2SeqTrainer")):
+        return
+    fixes = {}
+    if "tokenizer" in made.parts and release_of(version) >= ((0, 16) if method else (5, 0)):
+        setting = replace(made.setting("tokenizer"), origin=made.places.get("tokenizer", made.origin))
+        fixes["tokenizer"] = findings.rename(setting, "processing_class", Schema())
+    if method and release_of(version) >= (0, 13):
+        move = Fix(Text(f"give it to {method.config} instead", f"改为传给 {method.config}"))
+        fixes |= {name: move for name in _MOVED if name in made.parts}
+    for name, fix in fixes.items():
+        place = made.places.get(name, made.origin)
+        yield Finding(
+            cause="unknown-flag",
+            message=Text(
+                f"{made.maker} takes no argument {name} in release {version}",
+                f"{version} 版的 {made.maker} 不接受参数 {name}",
+            ),
+            facts={"flag": name},
+            evidence=(Evidence(f"{name}=…", place.file, place.line),),
+            fixes=(fix,),
+        )

@@ -1,0 +1,69 @@
+"""The job that one of TRL's own scripts runs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from dryfit.context import Site
+from dryfit.errors import Unreadable
+from dryfit.frameworks.trl import cli
+from dryfit.frameworks.trl.data import read_data
+from dryfit.frameworks.trl.job import Handed, build
+from dryfit.frameworks.trl.methods import METHODS, RELEASES, Method, own_options, with_transformers
+from dryfit.frameworks.trl.model import read_lora, read_model, savings, script_tokenizer
+from dryfit.job.command import Command
+from dryfit.job.spec import DataSpec, Job
+from dryfit.options import Parsed
+from dryfit.report import Finding, Outcome
+from dryfit.setting import Origin, Setting
+
+_COLUMNS = {"dpo": {"chosen"}, "kto": {"label", "completion"}}
+
+
+def read_script(method: Method, command: Command, site: Site, own_launcher: bool) -> tuple[Job, tuple[Outcome, ...]]:
+    options, release, command = cli.parse(method, command.args[own_launcher:], command, site, own_launcher)
+    model = read_model(options, with_transformers(site.environment, release))
+    model, tokenizer = script_tokenizer(method.name, release, model, command.cwd)
+    data = list(read_data(options, command.cwd))
+    handed = Handed(
+        method=method,
+        release=release,
+        options=options,
+        model=model,
+        lora=read_lora(options, release),
+        data=tuple(spec for spec in data if isinstance(spec, DataSpec)),
+        tokenizer=tokenizer,
+    )
+    job, outcomes = build(handed, command, site.environment)
+    config = options.text("config").value
+    home = Origin("yaml", str(command.cwd / config)) if config else job.home
+    job = replace(job, savings=savings(options, release), home=home)
+    return job, (*options.outcomes, *outcomes, *(found for found in data if isinstance(found, Finding)))
+
+
+def method_of(config: Mapping[str, object], path: str) -> Method:
+    """A YAML file does not name its method: its keys tell, then its name, then its data."""
+    names = re.split(r"[^a-z]+", f"{Path(path).name} {config.get('output_dir', '')}".lower())
+    keys, columns = own_options(config), _columns(config)
+
+    def fit(method: Method) -> tuple[int, bool, bool]:
+        taken = keys & RELEASES.schema(method.classes, None).flags.keys()
+        return len(taken), method.name in names, columns == _COLUMNS.get(method.name)
+
+    return max(METHODS.values(), key=fit)
+
+
+def _columns(config: Mapping[str, object]) -> set[str]:
+    from dryfit.artifacts.datasets import local_files
+    from dryfit.artifacts.records import read_records
+
+    options = Parsed({name: Setting(name, value, Origin("yaml")) for name, value in config.items()})
+    local = [spec.files[0] for spec in read_data(options, Path()) if isinstance(spec, DataSpec) and spec.files]
+    try:
+        first = next(iter(read_records(local_files(local[0])[0])), {}) if local else {}
+    except Unreadable:
+        return set()  # the check reports it
+    return first.keys() & {"chosen", "label", "completion"} if isinstance(first, dict) else set()
