@@ -42,6 +42,10 @@ class Tokenizer(PickledByFields):
         """`special` is transformers' `add_special_tokens`."""
         return self.vocabulary.encode(texts, special)
 
+    def encode_views(self, texts: Sequence[str], special: bool = False) -> Sequence[Sequence[int]]:
+        """Faster, for ids that are only measured, indexed and sliced: no Python object is made for each."""
+        return getattr(self.vocabulary, "encode_views", self.vocabulary.encode)(texts, special)
+
     def decode(self, ids: Iterable[int]) -> str:
         """Ids that the vocabulary lacks are left out."""
         return self.vocabulary.decode([int(token) for token in ids])

@@ -15,6 +15,7 @@ from dryfit.errors import Unreadable
 from dryfit.text import Text
 
 COMPILES = hasattr(tokenizers.Tokenizer, "compile")
+_WORTH_NUMPY = 50_000  # characters in a batch; a small job should not wait for its import
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,14 @@ class FastVocabulary(PickledByFields):
         # From 0.20, encode_batch_fast skips the offsets.
         encode_batch = getattr(self._engine, "encode_batch_fast", self._engine.encode_batch)
         return [encoding.ids for encoding in encode_batch(list(texts), add_special_tokens=special)]
+
+    def encode_views(self, texts: Sequence[str], special: bool) -> Sequence[Sequence[int]]:
+        if not COMPILES or sum(map(len, texts)) < _WORTH_NUMPY:
+            return self.encode(texts, special)
+        from numpy import from_dlpack
+
+        encodings = self._engine.encode_batch(list(texts), add_special_tokens=special)
+        return [from_dlpack(encoding.ids_dlpack).data for encoding in encodings]
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._engine.decode([token for token in ids if 0 <= token < self.size], skip_special_tokens=False))
