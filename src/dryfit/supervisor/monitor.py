@@ -55,6 +55,10 @@ class Monitor:
         self._stalled_at: object = None
         self._save_at = self._recheck_at = 0.0
 
+    @property
+    def stalled(self) -> bool:
+        return self._stall is not None
+
     def look(self) -> None:
         """A fault here must not cost the job, so the monitor steps aside as a guard does."""
         if self._working:

@@ -49,12 +49,13 @@ def supervise(
     echo: bool = False,
     hang_timeout: float = HANG_TIMEOUT,
     timeout: float | None = None,
+    end_on_stall: bool = False,
     on_stall: Callable[[Report], None] = lambda _: None,
 ) -> Run:
     """Run `argv` under the probe, with its records in `folder`, and leave no process of it behind.
 
     `wrapper`, such as a sandbox, goes before `argv`. `plugins` are the probe's subpackages to install as well.
-    With `echo` the job has this process's standard streams. Only `timeout` ends it early; a stall never does.
+    With `echo` the job has this process's standard streams. Only `timeout` and `end_on_stall` end it early.
     """
     journal, log, kills = Journal(folder), Log(env), _oom_kills()
     journal.write("launch", command=redact.secrets(shlex.join(argv)))
@@ -69,7 +70,9 @@ def supervise(
                 stream.start()
             while not job.wait(_LOOK_SECONDS) and time.monotonic() < deadline:
                 monitor.look()
-            timed_out = job.main.returncode is None
+                if end_on_stall and monitor.stalled:
+                    break
+            timed_out = job.main.returncode is None and time.monotonic() >= deadline
             if job.main.returncode == 0 and Path(argv[0]).name in SHELLS:
                 _follow_background(job, journal, monitor, deadline)
             monitor.finish()

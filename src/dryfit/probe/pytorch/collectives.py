@@ -99,7 +99,7 @@ _joins = itertools.count()
 def install(dispatcher: bool) -> None:
     if dispatcher:
         present = [operation for operation in _OPERATIONS if hasattr(torch.ops.c10d, operation.operator)]
-        kernels.precede("c10d", {operation.operator: _before_operator(operation) for operation in present})
+        kernels.precede_collectives({operation.operator: _before_operator(operation) for operation in present})
     else:
         for operation in _OPERATIONS:
             if hasattr(c10d.ProcessGroup, operation.method):

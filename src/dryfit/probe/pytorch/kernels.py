@@ -16,34 +16,56 @@ def guard_operators() -> None:
     def loss(scores: Any, labels: Any, _weight: Any, _reduction: int, ignored: int) -> None:
         checks.loss(scores.shape, labels, ignored)
 
-    precede(
-        "aten",
-        {
-            "embedding": lambda weight, ids, *_: checks.embedding(weight, ids),
-            "nll_loss_forward": loss,
-            "nll_loss2d_forward": loss,
-            "gather": lambda source, dim, index: checks.gather(source.shape, dim, index),
-            "multinomial": lambda probabilities, *_: checks.sampling(probabilities),
-        },
-    )
-
-
-def precede(namespace: str, before: Mapping[str, Callable[..., None]]) -> None:
-    """Call each function with its operator's positional arguments, and then the operator's own kernel."""
-    library = torch.library.Library(namespace, "IMPL")
-    hooks.on_removal(library._destroy)  # this also keeps the library, and so its registrations, alive
+    before: Mapping[str, Callable[..., None]] = {
+        "embedding": lambda weight, ids, *_: checks.embedding(weight, ids),
+        "nll_loss_forward": loss,
+        "nll_loss2d_forward": loss,
+        "gather": lambda source, dim, index: checks.gather(source.shape, dim, index),
+        "multinomial": lambda probabilities, *_: checks.sampling(probabilities),
+    }
+    library = _library("aten")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that a kernel is overridden
         for key in ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",):
-            for name, function in before.items():
-                original = torch.library.get_kernel(f"{namespace}::{name}", key)
-                library.impl(name, _kernel(function, original), key, with_keyset=True)
+            for name, check in before.items():
+                original = torch.library.get_kernel(f"aten::{name}", key)
+                library.impl(name, _kernel(check, original.call_boxed), key, with_keyset=True)
 
 
-def _kernel(before: Callable[..., None], original: Any) -> Callable[..., Any]:
+def precede_collectives(before: Mapping[str, Callable[..., None]]) -> None:
+    """These sit one key above the backend and dispatch again, which releases the GIL.
+
+    Calling the kernel directly keeps it, and deadlocks: gloo's worker frees tensors, for which it needs the GIL,
+    while it holds the lock that the next collective waits for.
+    """
+    library, keys = _library("c10d"), torch._C.DispatchKey
+    below = torch._C._dispatch_keyset_full_after(keys.BackendSelect)
+
+    def register(name: str, record: Callable[..., None]) -> None:
+        operator = getattr(torch.ops.c10d, name).default
+
+        @never_compiled
+        def kernel(keyset: Any, *args: Any, **kwargs: Any) -> Any:
+            if not keyset.has(keys.Meta):  # a tracer's collective sends nothing
+                eagerly(record, *args)
+            return operator._handle.redispatch_boxed(keyset & below, *args, **kwargs)
+
+        library.impl(name, kernel, "BackendSelect", with_keyset=True)
+
+    for name, record in before.items():
+        register(name, record)
+
+
+def _library(namespace: str) -> Any:
+    library = torch.library.Library(namespace, "IMPL")
+    hooks.on_removal(library._destroy)  # this also keeps the library, and so its registrations, alive
+    return library
+
+
+def _kernel(check: Callable[..., None], original: Callable[..., Any]) -> Callable[..., Any]:
     @never_compiled
     def kernel(keyset: Any, *args: Any, **kwargs: Any) -> Any:
-        eagerly(before, *args)
-        return original.call_boxed(keyset, *args, **kwargs)
+        eagerly(check, *args)
+        return original(keyset, *args, **kwargs)
 
     return kernel
