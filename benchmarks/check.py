@@ -6,6 +6,7 @@ import random
 import shutil
 import sys
 import tempfile
+from itertools import pairwise
 from pathlib import Path
 
 import dryfit
@@ -31,11 +32,12 @@ DATASET_INFO = """{"chat": {"file_name": "train.jsonl", "formatting": "sharegpt"
 
 
 def write_chat_job(folder, command, config=None):
-    words = random.Random(0).choices(["the", "model", "reads", "every", "record", "before", "training", "模型", "数据", "starts"], k=2000)
+    words = random.Random(0).choices(
+        ["the", "model", "reads", "every", "record", "before", "training", "模型", "数据", "starts"], k=2000
+    )
     turns = [" ".join(words[start : start + 50]) for start in range(0, 1900, 9)]
     records = [
-        {"messages": [{"role": "user", "content": a}, {"role": "assistant", "content": b}]}
-        for a, b in zip(turns, turns[1:], strict=False)
+        {"messages": [{"role": "user", "content": a}, {"role": "assistant", "content": b}]} for a, b in pairwise(turns)
     ]
     write_jsonl(folder / "data" / "train.jsonl", records)
     if "llamafactory" in command:

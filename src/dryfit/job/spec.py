@@ -25,9 +25,7 @@ class ModelSpec:
     hub: Literal["huggingface", "modelscope", "paddle"] | None = "huggingface"  # None: it takes paths only
     tokenizer: Setting[str] = UNKNOWN  # where it is not the model's own
     adapters: tuple[Setting[str], ...] = ()  # trained adapters that are loaded on top
-    dtype: Setting[str] = (
-        UNKNOWN  # of the weights as loaded: "float32", "bfloat16", "float16", or "auto" (the config's)
-    )
+    dtype: Setting[str] = UNKNOWN  # as loaded: "float32", "bfloat16", "float16", or "auto" (the config's)
     quantization_bits: Setting[int] = UNKNOWN
     double_quantization: bool = False
     upcast: Literal["none", "norms", "all"] = "none"  # which unquantised weights k-bit preparation makes float32
@@ -140,9 +138,7 @@ class Job:
     sequences: Sequences = field(default_factory=Sequences)
     training: Training = field(default_factory=Training)
     parallel: Parallel = field(default_factory=Parallel)
-    savings: Mapping[Saving, tuple[Edit, ...]] = field(
-        default_factory=dict
-    )  # the ways to save memory, as it spells them
+    savings: Mapping[Saving, tuple[Edit, ...]] = field(default_factory=dict)  # as this framework spells each
     unmodelled: str = ""  # why its memory cannot be predicted, if so
 
     def option(self, name: str) -> Setting[object]:

@@ -20,6 +20,8 @@ def _blocks(report: Document, language: Language) -> Iterator[str]:
     yield f"## {word('dryfit report', language)}: {wording.tally(report, language)}"
     for finding in report["findings"]:
         yield from _finding(finding, language)
+    if diff := report.get("diff"):
+        yield _fenced(diff.rstrip("\n"), "diff")
     if job["command"]:
         yield f"### {word('Command', language)}"
         yield _fenced(job["command"], "sh")

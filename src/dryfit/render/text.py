@@ -18,6 +18,7 @@ from dryfit.text import Language
 MAX_WIDTH = 120
 MAX_RANKS = 16
 _COLOURS = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -47,6 +48,9 @@ class Page:
         language = self.language
         changes, *later = wording.LISTS
         yield from self.section(changes[1], [("", item) for item in report.get(changes[0], ())])
+        if diff := report.get("diff"):
+            yield from (Styled(visible(line), _DIFF_COLOURS.get(line[:1], "")) for line in diff.splitlines())
+            yield Styled()
         for finding in report["findings"]:
             yield from self.finding(finding)
         for key, heading in later:
