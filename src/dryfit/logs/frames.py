@@ -14,11 +14,12 @@ _RICH = rf"^[\s│]*(?P<file>[^\s│]{{1,300}}\.py):{_LINE} in(?: (?P<function>[
 _COLAB = r"^\s*(?P<file>\S{1,300}\.py|<ipython-input-[\w-]+>|<template>|<timed \w+>) in (?P<function>[^(]+)"
 _FORMS = tuple(map(re.compile, (_PYTHON, _IPYTHON, _CELL, _RICH, _COLAB)))
 _LIBRARY = re.compile(
-    r"(?:site|dist)-packages|/lib(?:64)?/(?:python[\d.]*/|runpy)|^<(?!ipython)|/bin/[\w.-]+$|\.exe/", re.I
+    r"(?:site|dist)-packages|dryfit[/_]probe/|/lib(?:64)?/(?:python[\d.]*/|runpy)|^<(?!ipython)|/bin/[\w.-]+$|\.exe/",
+    re.I,
 )
 _PLUMBING = re.compile(
     r"torch/(?:nn/modules/module|utils/_contextlib|autograd/grad_mode|_tensor|_ops)\.py|accelerate/hooks\.py"
-    r"|paddle/nn/layer/layers\.py|/decorator\.py|deepspeed/utils/nvtx\.py|utils/_device\.py"
+    r"|paddle/nn/layer/layers\.py|/decorator\.py|deepspeed/utils/nvtx\.py|utils/_device\.py|dryfit[/_]probe/"
 )
 _NUMBERED = re.compile(r"^[\s│]*(?P<arrow>-+> ?|❱ )?\s*\d+(?: │|\s|$)")
 

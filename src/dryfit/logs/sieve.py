@@ -15,9 +15,10 @@ HEAD = 32 << 10
 TAIL = 64 << 10
 BEFORE = 32 << 10  # room for a traceback among the lines of other ranks
 AFTER = 8 << 10
-BUDGET = 3 << 20  # for the earliest excerpts, and as much again for the latest
+BUDGET = 3 << 19  # for the earliest excerpts, and as much again for the latest
 _REACH = 400  # how far to look for the ends of a line
 _WIDE = 2  # how many times the same line is kept with the text around it
+_REPEATS = 50_000  # of one line, after which no further rank is looked for
 _REMEMBERED = 200_000
 
 MARKERS = (
@@ -124,11 +125,13 @@ class _Keeper:
             end = data.find(b"\n", hit, hit + _REACH) + 1 or hit + _REACH
             line = data[start:end]
             shape = hash(line.translate(None, b"0123456789"))
+            seen[shape] += 1
+            if seen[shape] > _REPEATS:
+                continue
             rank = _RANK.search(line, 0, 120)
             on_rank = hash((shape, rank and rank[0]))
             seen[on_rank] += 1
             if seen[on_rank] <= _WIDE:
-                seen[shape] += 1
                 before, after = (BEFORE, AFTER) if seen[shape] <= _WIDE else (0, 0)
                 yield chunk.start + start - before, chunk.start + end + after
 
