@@ -41,6 +41,7 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "--hang-timeout": {"metavar": "SECONDS", "type": _positive, "help": "report a job that stalls for this long"},
     "--timeout": {"metavar": "SECONDS", "type": _positive, "help": "give up after this long (default: 600)"},
     "--data-seconds": {"metavar": "SECONDS", "type": _positive, "help": "time for each data set (default: 20)"},
+    "--log": {"metavar": "FILE", "help": "write the job's own output to this file"},
     "--run-dir": {"metavar": "DIR", "help": "keep the run's records here; several nodes share one folder"},
     "--format": {
         "choices": ["text", "json", "markdown", "html"],
@@ -59,7 +60,7 @@ _COMMANDS = {
     "show": ("show a record as the model will see it", f"{_JOB} --record --requirements {_REPORT}"),
     "rehearse": (
         "run the real program on the CPU with a miniature model",
-        f"{_JOB} --timeout --data-seconds {_REPORT}",
+        f"{_JOB} --timeout --data-seconds --log {_REPORT}",
     ),
     "run": ("check, run under guards, explain a crash", f"{_JOB} --gpu --no-check --hang-timeout --run-dir {_REPORT}"),
     "explain": (
