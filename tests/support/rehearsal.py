@@ -1,7 +1,12 @@
 """Jobs to rehearse: full-size configs with no weights, long records, and the scripts that users write."""
 
 import random
+import subprocess
+from functools import cache
+from hashlib import sha256
 
+from tests.support import envs
+from tests.support.cli import dryfit
 from tests.support.models import write_jsonl, write_model
 
 _FULL_SIZE = {"tie_word_embeddings": False, "torch_dtype": "bfloat16", "rms_norm_eps": 1e-5}
@@ -135,3 +140,26 @@ def write_job(folder, config, tokens=8192, records=32, seed=0):
     )
     (folder / "train.py").write_text(TRAINER_SCRIPT)
     return folder
+
+
+@cache
+def warm(environment):
+    """Bytecode written in a rehearsal is thrown away with it, so a new environment is compiled once outside."""
+    modules = "from transformers import Trainer, LlamaForCausalLM, Qwen2ForCausalLM; import peft, datasets"
+    marker = envs.python(environment).parents[1] / "warm"
+    envs.once(marker, lambda folder: (folder.mkdir(), subprocess.run([envs.python(environment), "-c", modules])))
+    return envs.python(environment)
+
+
+def rehearse(folder, *job, environment="trl", env=None):
+    variables = {**envs.OFFLINE, **(env or {})}
+    return dryfit("rehearse", "--format", "json", "--python", warm(environment), *job, cwd=folder, env=variables)
+
+
+def digest(*folders):
+    """Every name, mode, time and byte under `folders`."""
+    paths = sorted(path for folder in folders for path in (folder, *folder.rglob("*")))
+    return {
+        path: (path.lstat().st_mode, path.lstat().st_mtime_ns, path.is_file() and sha256(path.read_bytes()).digest())
+        for path in paths
+    }

@@ -10,5 +10,5 @@ from dryfit.rehearsal.pipeline import rehearse
 
 
 def execute(args: Namespace) -> int:
-    limits = {name: value for name in ("timeout", "data_seconds") if (value := getattr(args, name))}
-    return emit(rehearse(job_of(args), **limits, **options_of(args)), args)
+    given = {name: value for name in ("timeout", "data_seconds", "log") if (value := getattr(args, name))}
+    return emit(rehearse(job_of(args), **given, **options_of(args)), args)

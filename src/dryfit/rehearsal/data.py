@@ -105,6 +105,11 @@ def coverage(take: Take) -> Iterator[Outcome]:
         rows = min(rows, total or rows)
         what = Text(f"{plural(rows, 'row')} through the collator, uncut", f"{rows:,} 行未经截短地通过了 collator")
         yield Checked(what)
+        if not any(share["longest"] for share in shares):
+            yield Skipped(
+                Text("the ids and lengths of the data set", "数据集的 id 与长度"),
+                Text("its collator gives no token ids", "其 collator 没有给出 token id"),
+            )
         if not all(share["whole"] for share in shares):
             of = f"{rows:,} of {total:,}" if total else f"the first {rows:,}"
             yield Skipped(

@@ -3,13 +3,40 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from dryfit.api.check import earlier_writer
 from dryfit.rehearsal.take import Record, Take
 from dryfit.text import Text
 
 KILLED = 137
+# Nothing that a rehearsal replaces can bring these about, whatever words their messages hold.
+_THE_JOBS_OWN = {
+    "lora-target-missing",
+    "unknown-flag",
+    "chat-template-error",
+    "pad-token-missing",
+    "ragged-batch",
+    "dataset-schema",
+    "model-unsupported",
+    "heads-not-divisible",
+    "collective-mismatch",
+    "ddp-unused-parameters",
+    "ddp-reentrant-checkpoint",
+}
+_THIS_MACHINES = {
+    "terminated-externally",
+    "host-out-of-memory",
+    "disk-full",
+    "shared-memory-too-small",
+    "network-unreachable",
+    "extension-build-failed",
+    "driver-mismatch",
+    "gpu-assignment",
+    "device-mismatch",
+}
+# A path, a flag or a name that another release dropped may hold any word.
+_NAMES = re.compile(r"\S*/\S*|--\S+|(import name|keyword argument|has no attribute) '(?!_cuda)\w+'")
 _GPU_PACKAGES = (
     "flash_attn|triton|xformers|vllm|sglang|lmdeploy|unsloth|liger_kernel|apex|transformer_engine|megatron|cupy"
     "|pynvml|auto_gptq|awq|mamba_ssm|causal_conv1d|torch_npu|paddle"
@@ -33,25 +60,28 @@ _MISSING = re.compile(r"FileNotFoundError|No such file|does(n't| not) exist|not 
 
 def excuse(take: Take) -> str | None:
     """Why the failure says nothing about the real job, or None if the real job would meet it too."""
-    if take.run.timed_out and not take.run.report.errors:
+    diagnosis = next(iter(take.run.report.errors), None)
+    if take.first("violation") or (diagnosis and diagnosis.cause in _THE_JOBS_OWN):
+        return None
+    if take.run.timed_out:
         return Text("the job did not finish in time; raise --timeout", "任务未能按时结束；请调大 --timeout")
     if gave_up := take.first("gave-up"):
         reason = gave_up["reason"]
         return Text(f"no miniature of the model could be built ({reason})", f"无法构建微缩模型（{reason}）")
-    if take.first("violation"):
-        return None
     # With no exception, the job has said why it exits, or was killed.
     last_words = take.run.log.strip().splitlines()[-1:] if take.run.code != KILLED else ["SIGKILL"]
     for failure in take.of("failed") or [{"chain": last_words or [""], "code": "", "ours": False}]:
         if reason := next(_reasons(take, failure), None):
             error = failure["chain"][0].partition("\n")[0][:300]
             return Text(f"{reason} ({error})", f"{reason.zh}（{error}）")
-    return None
+    if diagnosis is None:
+        return Text("the job failed without saying why", "任务失败，但没有给出原因")
+    return diagnosis.message if diagnosis.cause in _THIS_MACHINES else None
 
 
 def _reasons(take: Take, failure: Record) -> Iterator[Text]:
     whole = "\n".join(failure["chain"])
-    text = re.sub(r"\S*/\S*|--\S+", "", whole)  # a path or a flag may hold any word
+    text = _NAMES.sub("", whole)
     if failure["ours"]:
         yield Text("dryfit's stand-ins don't fit this job", "dryfit 的替身不适用于该任务")
     if "No module named 'torch'" in text:
@@ -60,7 +90,7 @@ def _reasons(take: Take, failure: Record) -> Iterator[Text]:
             f"{take.stage.interpreter} 没有 PyTorch；请用 --python 指定任务的环境",
         )
     asks_for_gpu = "torch.cuda." in failure["code"] and text.startswith(("AssertionError", "ZeroDivisionError"))
-    if asks_for_gpu or (_NEEDS_GPU.search(text) and "unrecognized arguments" not in text):
+    if asks_for_gpu or _NEEDS_GPU.search(text):
         yield Text("the job needs a GPU at this point", "任务在此处需要 GPU")
     if _NEEDS_NETWORK.search(text):
         yield Text("the job needs the network; download what it asks for first", "任务需要联网；请先下载它所需的文件")
@@ -68,11 +98,12 @@ def _reasons(take: Take, failure: Record) -> Iterator[Text]:
         yield Text("this machine's memory ran out", "本机内存不足")
     if _CONFINED.search(text):
         yield Text("the confinement cannot redirect this write", "隔离环境无法重定向这次写入")
-    if _WEIGHT_FILE.search(whole) or (_SHAPES.search(text) and _names_any(text, _real_widths(take))):
+    numbers = set(re.findall(r"\d+", text)) if _SHAPES.search(text) and not take.first("collator-failed") else set()
+    if _WEIGHT_FILE.search(whole) or _names_a_width(take, numbers, text):
         yield Text("the job relies on the real model's weights or widths", "任务依赖真实模型的权重或宽度")
     if _HALF.search(text) and "RuntimeError" in text:
         yield Text("the job mixes half precision with the rehearsal's float32", "任务把半精度与演练的 float32 混用")
-    if _SHAPES.search(text) and _names_any(text, _real_lengths(take)):
+    if any(cut["real"] in numbers for cut in (*take.substituted("length"), *take.substituted("epoch"))):
         yield Text("the job relies on a length that the rehearsal cut", "任务依赖被演练截短的长度")
     if take.world != take.ranks and _RANKS.search(text):
         yield Text("the job relies on its real number of ranks", "任务依赖其真实的 rank 数")
@@ -88,15 +119,7 @@ def _reasons(take: Take, failure: Record) -> Iterator[Text]:
         yield Text(f"{name} was not run, and may write what is missing", f"{name} 未被运行，缺少的文件可能由它生成")
 
 
-def _real_widths(take: Take) -> Iterator[int]:
-    return (int(width) for record in take.of("miniature") for width in record["widths"])
-
-
-def _real_lengths(take: Take) -> Iterator[int]:
-    """Of the batches that were shortened, and of the data sets whose passes ended early."""
-    cuts = (*take.substituted("length"), *take.substituted("epoch"))
-    return (int(record["real"]) for record in cuts if record["real"])
-
-
-def _names_any(text: str, numbers: Iterable[int]) -> bool:
-    return not {int(number) for number in re.findall(r"\d+", text)}.isdisjoint(numbers)
+def _names_a_width(take: Take, numbers: set[str], text: str) -> bool:
+    """A real width beside the one that replaced it, or in the shape that a tensor was to be given."""
+    widths = [pair for record in take.of("miniature") for pair in record["widths"].items()]
+    return any(real in numbers and (str(small) in numbers or "is invalid for" in text) for real, small in widths)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from dryfit.api.check import summarise
 from dryfit.api.load import load
-from dryfit.api.options import JobSource, Options
+from dryfit.api.options import JobSource, Options, StrPath
 from dryfit.api.site import environment_of
+from dryfit.errors import UsageError
 from dryfit.rehearsal import data, parallel
 from dryfit.rehearsal.confinement import unavailable
 from dryfit.rehearsal.excuses import excuse
@@ -24,11 +26,14 @@ REHEARSAL = Text("the rehearsal", "演练")
 _COMPARED = ("trl", "ms-swift", "transformers", "peft", "datasets")
 
 
-def rehearse(job: JobSource, *, timeout: float = 600, data_seconds: float = 20, **options: Any) -> Report:
+def rehearse(
+    job: JobSource, *, timeout: float = 600, data_seconds: float = 20, log: StrPath | None = None, **options: Any
+) -> Report:
     """Run a job's real program on the CPU with a miniature model, changing none of the user's files.
 
     `job` and `options` are those of `check`. `timeout` bounds each run, and `data_seconds` the pass over each data
-    set. A job that could not be rehearsed has the verdict "unknown", and `skipped` says why.
+    set. `log` is a file for the job's own output. A job that could not be rehearsed has the verdict "unknown", and
+    `skipped` says why.
     """
     chosen = Options(**options, runs_here=True)
     loaded = load(job, chosen)
@@ -40,6 +45,8 @@ def rehearse(job: JobSource, *, timeout: float = 600, data_seconds: float = 20, 
         stage = stage_of(loaded, chosen, data_seconds)
         take, fetcher = _perform_with_downloads(stage, timeout)
         report = _described(report, take)
+        if log:
+            _save_log(take, Path(log))
         environment = environment_of(stage.command, chosen)
         versions = {name: environment.version(name) for name in _COMPARED}
         judged = list(_failure(take, fetcher, versions) if take.failed else _success(take, timeout, versions))
@@ -68,6 +75,15 @@ def _perform_with_downloads(stage: Stage, timeout: float) -> tuple[Take, Fetcher
     while take.failed and fetcher.fetch(asked_for(take.run.records)):
         take = perform(stage, timeout)
     return take, fetcher
+
+
+def _save_log(take: Take, file: Path) -> None:
+    try:
+        file.write_text(take.run.log, "utf-8")
+    except OSError as error:
+        raise UsageError(
+            Text(f"cannot write {file}: {error.strerror}", f"无法写入 {file}：{error.strerror}")
+        ) from error
 
 
 def _described(report: Report, take: Take) -> Report:

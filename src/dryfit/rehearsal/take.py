@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from dryfit.rehearsal.confinement import confinement
 from dryfit.rehearsal.stage import CannotRehearse, Stage
+from dryfit.report import Evidence, Report
 from dryfit.supervisor import Run, supervise
 
 Record = Mapping[str, Any]
@@ -54,8 +56,19 @@ def perform(stage: Stage, timeout: float) -> Take:
             wrapper=confined.wrap([]),
             plugins=["rehearsal"],
             hang_timeout=HANG_SECONDS,
+            end_on_stall=True,
             timeout=timeout,
         )
         if refusal := confined.refusal():
             raise CannotRehearse(refusal)
-    return Take(stage, run)
+    return Take(stage, replace(run, report=_outliving(run.report, confined.folder)))
+
+
+def _outliving(report: Report, scratch: Path) -> Report:
+    """Without references to the scratch folder's log, nor warnings that a step on the CPU was slow."""
+
+    def kept(evidence: Evidence) -> Evidence:
+        return replace(evidence, file=None, line=None) if scratch.name in (evidence.file or "") else evidence
+
+    findings = [each for each in report.findings if each.severity == "error" or each.cause != "collective-timeout"]
+    return replace(report, findings=tuple(replace(each, evidence=tuple(map(kept, each.evidence))) for each in findings))

@@ -42,8 +42,8 @@ def map_devices(torch: Any) -> None:
         hooks.patch(torch.cuda, name, _answering(answer))
 
     class OnCpu(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-        def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            name = getattr(func, "__name__", "")
+        def __torch_function__(self, original: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            name = getattr(original, "__name__", "")
             if kwargs and kwargs.get("device") is not None:
                 kwargs = {**kwargs, "device": _on_cpu(kwargs["device"])}
             if name in ("cuda", "pin_memory"):
@@ -52,7 +52,7 @@ def map_devices(torch: Any) -> None:
                 args = (args[0], _on_cpu(args[1]), *args[2:])
             elif name in ("device", "_parse_to") and args and type(args[0]) is int:
                 args = (_on_cpu(args[0]), *args[1:])
-            return func(*args, **(kwargs or {}))
+            return original(*args, **(kwargs or {}))
 
     OnCpu().__enter__()
 

@@ -25,7 +25,6 @@ models: weakref.WeakSet[Any] = weakref.WeakSet()
 
 _HUB_OPTIONS = ("cache_dir", "revision", "subfolder", "token", "force_download", "local_files_only", "proxies")
 _WEIGHT_OPTIONS = ("variant", "use_safetensors", "gguf_file", "max_memory", "_commit_hash")
-_KERNEL_OPTIONS = ("device_map", "use_kernels", "use_flash_attention_2")
 _written: dict[tuple[type, str], tuple[str, Any]] = {}
 
 
@@ -75,12 +74,17 @@ def _rough_size(config: Any) -> int:
 def _for_cpu(options: dict[str, Any], config: Any) -> dict[str, Any]:
     """The loader's options without those that need a GPU. Auto classes have moved some into `config` already."""
     import torch
+    from transformers.integrations.deepspeed import is_deepspeed_zero3_enabled
 
     options = dict(options)
-    for name in _KERNEL_OPTIONS:
-        if options.get(name) not in (None, False):
-            substituted(name, options[name], None)
-        options.pop(name, None)
+    for name in ("use_kernels", "use_flash_attention_2"):
+        if options.get(name):
+            substituted(name, True, False)
+            options[name] = False
+    if options.get("device_map") not in (None, "cpu"):
+        substituted("device_map", options["device_map"], "cpu")
+        # ZeRO-3 refuses any device map, and must get one to refuse.
+        options["device_map"] = "cpu" if is_deepspeed_zero3_enabled() else None
     for name in ("dtype", "torch_dtype"):
         if options.get(name) is not None:
             widened(getattr(torch, str(options[name]), options[name]))

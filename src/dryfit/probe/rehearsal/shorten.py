@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, MutableMapping
 from typing import Any
 
 from .notes import substituted
@@ -22,18 +22,29 @@ def short_length(length: int, rows: int, number: int) -> int:
     return min(length, unit * 4 + length % (unit * (5, 7, 9)[number % 3]))
 
 
-def shorten(batch: Any, number: int, media_ids: Collection[int]) -> Any:
-    """Cut, in place, each group of tensors that is as long as some token ids in `batch`."""
+def named_tensors(batch: Any) -> dict[str, Any]:
+    """The tensors of a batch. Where none is named `input_ids`, the first matrix of integers is taken for them."""
     import torch
 
-    if isinstance(batch, (list, tuple)):
-        for part in batch:
-            shorten(part, number, media_ids)
-    if not isinstance(batch, Mapping):
-        return batch
-    tensors = {key: value for key, value in batch.items() if torch.is_tensor(value) and isinstance(key, str)}
+    if isinstance(batch, Mapping):
+        named = {str(key): value for key, value in batch.items() if torch.is_tensor(value)}
+    elif isinstance(batch, (list, tuple)):
+        named = {f"batch[{place}]": part for place, part in enumerate(batch) if torch.is_tensor(part)}
+        named = next((named_tensors(part) for part in batch if isinstance(part, Mapping)), named)
+    else:
+        named = {"batch": batch} if torch.is_tensor(batch) else {}
+    matrices = [key for key, value in named.items() if value.ndim == 2 and value.dtype == torch.int64]
+    if matrices and "label" not in matrices[0] and not any("input_ids" in key or MEDIA.search(key) for key in named):
+        named["input_ids"] = named.pop(matrices[0])
+    return named
+
+
+def shorten(batch: Any, number: int, media_ids: Collection[int]) -> Any:
+    """`batch` with each group of tensors cut that is as long as some token ids in it."""
+    tensors = named_tensors(batch)
     if not media_ids and any(MEDIA.search(key) for key in tensors):
         return batch  # there is no telling which tokens stand for the media
+    cut = dict(tensors)
     ids = [value for key, value in tensors.items() if _holds_tokens(key, value)]
     for length, rows in {value.shape[-1]: value.numel() // max(1, value.shape[-1]) for value in ids}.items():
         group = {
@@ -41,8 +52,18 @@ def shorten(batch: Any, number: int, media_ids: Collection[int]) -> Any:
         }
         if short_length(length, rows, number) < length:
             substituted("length", length)
-            _cut(batch, group, _columns(group, short_length(length, rows, number), media_ids))
-    return batch
+            _cut(cut, group, _columns(group, short_length(length, rows, number), media_ids))
+    if isinstance(batch, MutableMapping) and "max_length_q" in cut:
+        batch.update({key: value for key, value in cut.items() if key.startswith("max_length_")})
+    return _replaced(batch, {id(value): cut[key] for key, value in tensors.items()})
+
+
+def _replaced(batch: Any, new: dict[int, Any]) -> Any:
+    if isinstance(batch, MutableMapping):
+        batch.update({key: new[id(value)] for key, value in batch.items() if id(value) in new})
+    elif isinstance(batch, (list, tuple)):
+        return getattr(batch, "_make", type(batch))([_replaced(part, new) for part in batch])
+    return new.get(id(batch), batch)
 
 
 def shorten_row(row: Any, number: int, media_ids: Collection[int]) -> Any:

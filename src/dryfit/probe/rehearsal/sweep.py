@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
@@ -12,7 +12,8 @@ from .. import records
 from .limits import Breach, Limits, breaches
 from .notes import fail
 from .plan import current
-from .shorten import IGNORED
+from .progress import seen
+from .shorten import IGNORED, named_tensors
 
 REPLAYED = 64  # batches of a stream that are kept for the job, as it may not be possible to start it again
 FIRST = 5
@@ -33,9 +34,8 @@ class Sweep:
     def look(self, batch: Any, rows: list[int]) -> list[Breach]:
         self.batches += 1
         self.rows += len(rows)
-        if not isinstance(batch, Mapping):
-            return []
-        shapes = [value.shape for key, value in batch.items() if "input_ids" in str(key) and hasattr(value, "shape")]
+        batch = named_tensors(batch)
+        shapes = [value.shape for key, value in batch.items() if "input_ids" in key]
         self.longest = max([self.longest, *(shape[-1] for shape in shapes if shape)])
         labels = batch.get("labels")
         # A sequence-parallel collator may hand out a piece of the row that is all prompt.
@@ -43,7 +43,13 @@ class Sweep:
             empty = [row for row, masked in zip(rows, (labels == IGNORED).all(1).tolist()) if masked]
             self.unlabelled += len(empty)
             self.first_unlabelled = sorted(self.first_unlabelled + empty)[:FIRST]
-        return list(breaches(batch, self.limits))
+        return self.breaches(batch)
+
+    def breaches(self, batch: Any) -> list[Breach]:
+        """A loop written by hand may load one token more than it feeds, to take the labels from."""
+        found = breaches(named_tensors(batch), self.limits)
+        spare = 0 if seen.in_trainer else 1
+        return [each for each in found if each.cause != "position-out-of-range" or each.value > each.limit + spare]
 
     def note(self, found: list[Breach], row: int) -> None:
         for breach in {breach.cause: breach for breach in reversed(found)}.values():
@@ -81,7 +87,7 @@ def sweep_indexed(loader: Any, limits: Limits) -> None:
         except Exception:
             records.write("collator-failed", records=rows[:FIRST], lengths=_lengths(loader.dataset, indices[:64]))
             raise
-        alone = [list(breaches(fetch([each]), limits)) for each in indices] if found and len(rows) > 1 else []
+        alone = [sweep.breaches(fetch([each])) for each in indices] if found and len(rows) > 1 else []
         for row, own in zip(rows, alone if any(alone) else [found]):
             sweep.note(own, row)
     sweep.finish(total, whole)

@@ -1,0 +1,163 @@
+"""Python scripts, rehearsed for real. None of the faults here has a rule of its own."""
+
+import pytest
+
+from tests.support.models import GPT2, write_model
+from tests.support.rehearsal import LLAMA_8B, digest, rehearse, write_job
+
+LOAD = """
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments
+
+tokenizer = AutoTokenizer.from_pretrained("model")
+model = AutoModelForCausalLM.from_pretrained("model")
+"""
+ROWS = "rows = [{'input_ids': [7] * (20 + n % 9), 'labels': [7] * (20 + n % 9)} for n in range(3000)]\n"
+PADDED = """
+from transformers import DataCollatorForSeq2Seq
+Trainer(model, TrainingArguments("out"), train_dataset=rows, data_collator=DataCollatorForSeq2Seq(tokenizer)).train()
+"""
+OPT = {
+    "architectures": ["OPTForCausalLM"],
+    "model_type": "opt",
+    "vocab_size": 50272,
+    "hidden_size": 4096,
+    "word_embed_proj_dim": 4096,
+    "ffn_dim": 16384,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 32,
+    "max_position_embeddings": 2048,
+}
+
+
+def run(folder, script, *launcher, config=None, **model):
+    write_model(folder / "model", config, **model)
+    (folder / "train.py").write_text(script)
+    return rehearse(folder, *(("--", *launcher, "train.py") if launcher else ("train.py",)))
+
+
+def reason(result):
+    assert (result.code, result.json["verdict"], result.json["checked"]) == (2, "unknown", []), result.out
+    return result.json["skipped"][0]["reason"]
+
+
+def test_a_full_size_gpu_job_passes_with_no_weights_on_disk_and_changes_nothing(tmp_path):
+    write_job(tmp_path, LLAMA_8B, records=12)
+    (tmp_path / "final").mkdir()
+    (tmp_path / "final" / "adapter_model.safetensors").write_text("a week of training")
+    before = digest(tmp_path)
+    result = rehearse(tmp_path, "train.py", env={"HF_HOME": str(tmp_path / "cache")})
+    assert (result.code, result.json["findings"]) == (0, []), result.out
+    assert digest(tmp_path) == before
+    expected = {"2 optimizer steps", "an evaluation", "a checkpoint save", "12 rows through the collator, uncut"}
+    assert expected <= set(result.json["checked"])
+    said = "\n".join(result.json["substitutions"])
+    assert all(part in said for part in ("8,030,261,248", "flash_attention_2", "device_map", "float32", "wandb"))
+
+
+def test_one_bad_id_in_3000_rows(tmp_path):
+    result = run(tmp_path, LOAD + ROWS + "rows[2718]['input_ids'][11] = 999999" + PADDED)
+    assert result.causes == ["token-id-out-of-range"], result.out
+    finding = result.finding("token-id-out-of-range")
+    assert finding["facts"] == {"value": 999999, "limit": 49152, "count": 1}
+    assert finding["evidence"][0]["record"] == 2719
+
+
+def test_a_collator_that_does_not_pad(tmp_path):
+    result = run(tmp_path, LOAD + ROWS + "Trainer(model, TrainingArguments('out'), train_dataset=rows).train()")
+    assert result.causes == ["ragged-batch"], result.out
+    assert any("record" in evidence for evidence in result.finding("ragged-batch")["evidence"])
+
+
+def test_a_wrong_lora_target(tmp_path):
+    result = run(tmp_path, LOAD + "import peft\npeft.get_peft_model(model, peft.LoraConfig(target_modules=['c_attn']))")
+    assert result.causes == ["lora-target-missing"], result.out
+
+
+def test_an_import_that_this_release_no_longer_has(tmp_path):
+    assert run(tmp_path, "from transformers import AdamW").causes == ["package-version-mismatch"]
+
+
+def test_a_loop_written_by_hand_for_cuda(tmp_path):
+    loop = """
+torch.cuda.set_device(0)
+model = model.half().to("cuda:0")
+optimizer = torch.optim.AdamW(model.parameters())
+loader = torch.utils.data.DataLoader(rows, 4, collate_fn=lambda rows: tokenizer.pad(rows, return_tensors="pt"))
+total = torch.zeros(1, device="cuda")
+for row in rows:
+    del row["labels"]
+for epoch in range(3):
+    for number, batch in enumerate(loader):
+        loss = model(**batch.to(0), labels=batch["input_ids"].cuda()).loss
+        loss.backward()
+        if number % 4 == 3:
+            optimizer.step()
+model.save_pretrained("final")
+reloaded = AutoModelForCausalLM.from_pretrained("final")
+assert torch.equal(reloaded.lm_head.weight, model.lm_head.weight)
+prompt = torch.ones(1, 500, dtype=torch.long)
+assert reloaded.generate(prompt, max_new_tokens=900).shape[1] > 500
+"""
+    result = run(tmp_path, LOAD + ROWS + loop)
+    assert result.code == 0, result.out
+    assert {"3,000 rows through the collator, uncut", "1 call of generate()"} <= set(result.json["checked"])
+    assert len(result.json["skipped"]) == 1  # the script ran to its end
+
+
+def test_a_later_prompt_whose_answer_would_pass_the_position_table(tmp_path):
+    loop = "for n in (10, 1025, 1030):\n    model.generate(torch.ones(1, n, dtype=torch.long), max_new_tokens=1024)"
+    result = run(tmp_path, LOAD + loop, base=OPT, tokenizer=GPT2)
+    facts = result.finding("position-out-of-range")["facts"]
+    assert facts == {"value": 2054, "limit": 2048, "prompt": 1030, "new_tokens": 1024}
+
+
+def test_a_width_written_into_the_script_is_not_the_users_error(tmp_path):
+    head = "torch.nn.Linear(4096, 2)(model.model(torch.ones(1, 5, dtype=torch.long))[0])"
+    assert "widths" in reason(run(tmp_path, LOAD + head, base=OPT, tokenizer=GPT2))
+
+
+def test_ranks_that_never_meet_are_no_pass(tmp_path):
+    script = """
+import torch
+model = torch.nn.Linear(2, 2)
+optimizer = torch.optim.SGD(model.parameters())
+while True:
+    model(torch.ones(2)).sum().backward()
+    optimizer.step()
+"""
+    assert "world size of 1" in reason(run(tmp_path, script, "torchrun", "--nproc_per_node", "8"))
+
+
+def test_a_gather_of_logits_is_scaled_to_the_real_launch(tmp_path):
+    trainer = """
+class Logging(Trainer):
+    def compute_loss(self, model, inputs, **kwargs):
+        outputs = model(**inputs)
+        self.accelerator.gather(outputs.logits.detach())
+        return outputs.loss
+
+rows = [{"input_ids": [7] * n, "labels": [7] * n} for n in range(4000, 4016)]
+Logging(model, TrainingArguments("out", per_device_train_batch_size=1), train_dataset=rows).train()
+"""
+    launcher = ["torchrun", "--nnodes", "12", "--nproc_per_node", "8", "--master_addr", "node-0"]
+    result = run(tmp_path, LOAD + trainer, *launcher)
+    assert result.causes == ["full-logits-gather"], result.out
+    facts = result.finding("full-logits-gather")["facts"]
+    assert (facts["world_size"], facts["bytes"]) == (96, 96 * 4015 * 49152 * 4)
+    assert facts["shapes"]["0"] != facts["shapes"]["1"]
+
+
+@pytest.mark.releases
+def test_bitsandbytes_really_runs(tmp_path):
+    quantized = """
+import peft
+from transformers import BitsAndBytesConfig
+settings = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=torch.bfloat16)
+model = AutoModelForCausalLM.from_pretrained("model", quantization_config=settings, device_map="auto")
+assert type(model.model.layers[31].mlp.up_proj).__name__ == "Linear4bit"
+model = peft.get_peft_model(peft.prepare_model_for_kbit_training(model), peft.LoraConfig(target_modules="all-linear"))
+"""
+    script = LOAD + quantized + ROWS + PADDED.replace('"out"', '"out", optim="paged_adamw_8bit", bf16=True')
+    result = run(tmp_path, script, config=LLAMA_8B)
+    assert result.code == 0, result.out
