@@ -15,7 +15,7 @@ from dryfit.logs.sources import Log
 # "stack" is a traceback whose last line is missing; "line" is any other line, which may or may not tell of a failure.
 Kind = Literal["exception", "assert", "abort", "stack", "line"]
 
-_RAISED = re.compile(rf"[\s`*]*(?:E {{3}})?({EXCEPTION})(?:\(\w+\))?(?::|$)")
+_RAISED = re.compile(rf"[\s`*]*(?:E {{3}})?({EXCEPTION})(?:\(\w+\))?(?::|$| {{3}}(?!.*Traceback))")
 _LAST_LINE = re.compile(r"(?:\w+\.)+[A-Z]\w*[a-z](?::|$)|(?:[A-Z][a-z]+){2,}(?:: |$)|\w+(?:\.\w+)*\.error: ")
 _TRACEBACK = re.compile(r"Traceback (?:\(most recent|of TorchScript)|Original Traceback")
 _CHAINED = re.compile(r"During handling of the above exception|The above exception was the direct cause")

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 _LINE = r"(?P<line>\d{1,9})"
-_PYTHON = rf"""File ["“]?(?P<file>[^",”]{{1,300}})["”]?, line {_LINE}(?:,? in ?(?P<function>\S*)(?P<source>.*))?"""
+_FILE = r"""(?:File ["“]?|^\s*(?=\S{1,300}\.py"))(?P<file>[^",”]{1,300})["”]?"""  # a paste may start mid-line
+_PYTHON = rf"{_FILE}, line {_LINE}(?:,? in ?(?P<function>\S*)(?P<source>.*))?"
 _IPYTHON = rf"^\s*File (?P<file>.{{1,300}}?):{_LINE}(?:, in (?P<function>[^(\s]+)|\s*$)"
 _CELL = rf"^\s*(?P<file>(?:Cell|Input) In ?\[\d+\]),(?: line {_LINE})?(?:,? in (?P<function>[^(]+))?"
 _RICH = rf"^[\s│]*(?P<file>[^\s│]{{1,300}}\.py):{_LINE} in(?: (?P<function>[^\s│]+))?"
