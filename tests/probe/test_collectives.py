@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.support import envs
+from tests.support import envs, swift
 from tests.support.cli import dryfit
 from tests.support.runs import JOBS, finish, free_port, line_of, run, start, wait_until
 
@@ -115,3 +115,25 @@ def test_other_launchers(tmp_path, launcher):
     argv = launcher.format(port=free_port()).split()
     done = run(tmp_path, "--python", envs.python("trl"), "--", *argv, RANKS, "same_bytes")
     assert (done.causes, done.skipped) == (["collective-mismatch"], ""), done.err
+
+
+def test_many_collectives_on_temporaries_do_not_deadlock(tmp_path):
+    assert run(tmp_path, *forked("temporaries")).code == 0
+
+
+@pytest.mark.releases
+def test_the_logits_gather_of_old_trl_under_ms_swift(tmp_path):
+    def guarded(env, **versions):
+        script = swift.write_cpo_job(tmp_path / env, versions=versions)
+        variables = {"MASTER_PORT": str(free_port()), "DS_ACCELERATOR": "cpu"}
+        return run(script.parent, "--python", envs.python(env), script, env=variables)
+
+    done = guarded("swift-3.4.0-trl-0.16")
+    assert done.causes == ["collective-mismatch", "full-logits-gather"], done.err
+    finding = done.finding("collective-mismatch")
+    first, second = finding["facts"]["shapes"].values()
+    assert first[1] != second[1]
+    assert first[2] == second[2] == 49152
+    assert finding["evidence"][0]["file"].endswith("cpo_trainer.py")
+    mended = guarded("swift-3.4.0-trl-0.17", trl="0.17.0")
+    assert (mended.code, mended.json["findings"], mended.skipped) == (0, [], "")

@@ -50,9 +50,11 @@ def test_an_existing_sitecustomize_still_runs_and_is_the_one_imported(tmp_path, 
         "env PYTHONPATH=lib python job.py",
         "train() { PYTHONPATH=lib nohup python job.py; }\n(train)",
         "PYTHONPATH=lib exec python job.py",
+        "nohup env PYTHONPATH=lib python job.py &\nwait",
+        "PYTHONPATH=lib\nexport PYTHONPATH\npython job.py",
         "echo 'PYTHONPATH=lib python job.py' > inner.sh\nbash inner.sh",
         """python -c 'import os; os.environ["PYTHONPATH"] = "lib"; os.system("python job.py")'""",
-        """python -c 'import os, subprocess as s; s.run(["python", "job.py"], env={**os.environ, "PYTHONPATH": "lib"})'""",
+        """python -c 'import os,subprocess as s; s.run(["python","job.py"], env=os.environ | {"PYTHONPATH":"lib"})'""",
     ],
 )
 def test_a_script_that_sets_its_own_python_path(tmp_path, bare, text):
@@ -77,6 +79,10 @@ def test_bash_behaves_as_it_does_alone(tmp_path, bare):
         PYTHONPATH=. python -c 'import os; print(os.getpid())' > pid &
         wait; [[ $! == $(cat pid) ]] && echo same
         type -t python
+        if [ -z "${PYTHONPATH:-}" ]; then echo unset; fi
+        export PYTHONPATH=${PYTHONPATH:-}:lib; echo "$PYTHONPATH" "$(printenv HOME)"
+        for PYTHONPATH in a b; do echo $PYTHONPATH; done
+        case $PYTHONPATH in b) echo bee ;; esac
         set -x; echo traced
         exit 7
     """
@@ -88,8 +94,10 @@ def test_bash_behaves_as_it_does_alone(tmp_path, bare):
 
 
 def test_a_rank_that_does_not_check_in_is_unguarded(tmp_path, bare):
-    wait = "import time, glob\nwhile open(glob.glob('run/*/records.jsonl')[0]).read().count('rank-seen') < 2: time.sleep(0.1)"
-    (tmp_path / "rank.py").write_text(wait)
+    (tmp_path / "rank.py").write_text(
+        "import glob, time\n"
+        "while open(glob.glob('run/*/records.jsonl')[0]).read().count('rank-seen') < 2: time.sleep(0.1)"
+    )
     report = script(tmp_path, bare, "RANK=0 python rank.py &\nRANK=1 python -I rank.py &\nwait").report
     assert [(state.rank, state.state) for state in report.ranks] == [(1, "unguarded")]
     assert [skipped.check for skipped in report.skipped] == ["guards on rank 1"]

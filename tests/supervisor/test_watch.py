@@ -152,7 +152,7 @@ def test_records_are_bounded_and_keep_the_end(tmp_path):
     code = """
 import sys
 records = sys.modules["_dryfit_probe.records"]
-for _ in range(40): records.write("site", filler="x" * 500_000)
+for _ in range(40): records.write("start", filler="x" * 500_000)
 print("first")
 for _ in range(100_000): print("=" * 100)
 bytearray(2**60)

@@ -13,6 +13,7 @@ from tests.support import envs
 from tests.support.cli import Result
 
 JOBS = Path(__file__).parents[1] / "probe" / "jobs"
+PATIENCE = 120  # seconds
 
 
 @dataclass
@@ -49,7 +50,7 @@ def start(folder, *args, env=None, name="report", check=False, **options):
 
 def finish(folder, process, stdin=None, name="report"):
     try:
-        stdout, stderr = process.communicate(stdin, timeout=900)
+        stdout, stderr = process.communicate(stdin, timeout=PATIENCE)
     finally:
         process.terminate()
     report = folder / f"{name}.json"
@@ -61,7 +62,7 @@ def run(folder, *args, stdin=None, **options):
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + 600
+    deadline = time.monotonic() + PATIENCE
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)

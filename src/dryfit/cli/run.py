@@ -6,6 +6,7 @@ import sys
 from argparse import Namespace
 from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 from dryfit.api.options import JobSource
@@ -40,12 +41,16 @@ def execute(args: Namespace) -> int:
 
     folder = Path(args.run_dir) if args.run_dir else default_folder()
     timeout = args.hang_timeout or HANG_TIMEOUT
-    run = supervise(argv, folder, env=env, echo=True, hang_timeout=timeout, on_stall=on_stall)
+    run = supervise(argv, folder, env=env, echo=True, hang_timeout=timeout, on_start=_load_renderer, on_stall=on_stall)
     report = _combine(before, run)
     if report.findings and not args.run_dir and folder.exists():
         _say(Text(f"the run's records are in {folder}", f"运行记录保存在 {folder}"), args)
     _emit(report, args)
     return run.code
+
+
+def _load_renderer() -> None:
+    import_module("dryfit.render.text")
 
 
 def _check(job: JobSource, args: Namespace) -> Report:

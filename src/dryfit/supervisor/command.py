@@ -9,6 +9,7 @@ from pathlib import Path
 
 from dryfit.api.options import JobSource, Options, StrPath
 from dryfit.errors import UsageError
+from dryfit.job.command import Command, Word
 from dryfit.text import Text
 
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
@@ -33,9 +34,9 @@ def command_of(job: JobSource, python: StrPath | None) -> tuple[list[str], dict[
 
 def _interpreter(python: StrPath) -> Path:
     from dryfit.api.site import interpreter_of
-    from dryfit.launch import read_argv
 
-    interpreter = interpreter_of(read_argv(["python"], Path.cwd()).commands[0], Options(python=python))
+    command = Command(kind="executable", program=Word("python", "python"), cwd=Path.cwd())
+    interpreter = interpreter_of(command, Options(python=python))
     assert interpreter  # one that was named and isn't there is refused
     return interpreter.absolute()
 

@@ -13,16 +13,17 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from dryfit import redact
+from dryfit import logs, redact
 from dryfit.logs.runs.endings import Ending
 from dryfit.logs.runs.folder import Record, open_run
 from dryfit.logs.runs.verdict import report_of
-from dryfit.report import Report
+from dryfit.report import Report, Skipped
 from dryfit.supervisor.injection import probed_command, probed_environment
 from dryfit.supervisor.journal import Journal
 from dryfit.supervisor.monitor import Monitor
 from dryfit.supervisor.output import Log, relays
 from dryfit.supervisor.processes import SHELLS, Processes
+from dryfit.text import Text
 
 HANG_TIMEOUT = 300  # half of NCCL's own, so that the report comes while the ranks still live
 _LOOK_SECONDS = 0.5
@@ -50,6 +51,7 @@ def supervise(
     hang_timeout: float = HANG_TIMEOUT,
     timeout: float | None = None,
     end_on_stall: bool = False,
+    on_start: Callable[[], object] = lambda: None,
     on_stall: Callable[[Report], None] = lambda _: None,
 ) -> Run:
     """Run `argv` under the probe, with its records in `folder`, and leave no process of it behind.
@@ -68,6 +70,10 @@ def supervise(
         try:
             for stream in streams:
                 stream.start()
+            if not job.wait(_LOOK_SECONDS):
+                with suppress(Exception):  # only a head start: load now what the report will need
+                    logs.diagnose("\n")
+                    on_start()
             while not job.wait(_LOOK_SECONDS) and time.monotonic() < deadline:
                 monitor.look()
                 if end_on_stall and monitor.stalled:
@@ -85,8 +91,17 @@ def supervise(
     journal.write("exit", **asdict(ending))
     journal.publish_rings()
     text = log.text(final=True)
-    report = report_of(open_run(journal.folder, journal.node), ending, "" if journal.save_log(text) else text)
+    report = _report(journal, ending, text)
     return Run(code, text, tuple(journal.node.records), report, timed_out)
+
+
+def _report(journal: Journal, ending: Ending, log: str) -> Report:
+    try:
+        return report_of(open_run(journal.folder, journal.node), ending, "" if journal.save_log(log) else log)
+    except Exception as error:  # the job's exit code must get through, whatever dryfit makes of its records
+        command = f"`dryfit explain {journal.folder}`"
+        reason = Text(f"dryfit failed ({error!r}); try {command}", f"dryfit 出错（{error!r}）；请试试 {command}")
+        return Report(skipped=(Skipped(Text("the run's diagnosis", "对本次运行的诊断"), reason),))
 
 
 def _follow_background(job: Processes, journal: Journal, monitor: Monitor, deadline: float) -> None:

@@ -2,9 +2,9 @@
 
 import os
 import sys
-import tempfile
 import time
 from datetime import timedelta
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -31,6 +31,12 @@ def healthy(rank):
     dist.barrier()
 
 
+def temporaries(rank):
+    for _ in range(1000):
+        dist.all_gather([torch.empty(1), torch.empty(1)], torch.ones(1))
+        dist.all_reduce(torch.ones(3))
+
+
 def ragged(rank):
     own = torch.ones(1, 54 + 12 * rank, 8)
     dist.all_gather([torch.empty_like(own), torch.empty_like(own)], own)  # the ragged gather
@@ -51,7 +57,7 @@ def slow(rank):
 
 
 def wait_for_file(name):
-    while not os.path.exists(name):  # the slow loop
+    while not Path(name).exists():  # the slow loop
         time.sleep(0.05)
 
 
@@ -74,20 +80,20 @@ def bad_id(rank):
     dist.barrier()
 
 
-def main(rank, **meeting):
+def main(**meeting):
     dist.init_process_group("gloo", timeout=timedelta(seconds=int(os.environ.get("GLOO_TIMEOUT", "120"))), **meeting)
     dist.barrier()
-    globals()[sys.argv[1]](rank)
+    globals()[sys.argv[1]](dist.get_rank())
     dist.destroy_process_group()
 
 
 if "RANK" in os.environ:
-    main(int(os.environ["RANK"]))
+    main()
 else:
-    store, children = f"file://{tempfile.mkdtemp(dir='.')}/store", []
+    store, children = Path("store").absolute().as_uri(), []
     for rank in range(2):
         children.append(os.fork())
         if not children[-1]:
-            main(rank, init_method=store.replace("file://.", "file://" + os.getcwd()), rank=rank, world_size=2)
+            main(init_method=store, rank=rank, world_size=2)
             sys.exit()
     sys.exit(any([os.waitpid(child, 0)[1] for child in children]))  # noqa: C419

@@ -40,7 +40,10 @@ def report_of(nodes: Sequence[Node], ending: Ending, unsaved_log: str = "") -> R
     source = unsaved_log or files
     diagnosis = logs.diagnose(source or "\n", failed=bool(ending.code)) if source or ending.code else Report()
     succeeded = ending.code == 0 and not records_of(nodes, "crash")
-    from_log = list(diagnosis.findings)
+    from_log = [
+        replace(finding, fixes=tuple(fix for fix in finding.fixes if "under `dryfit run`" not in fix.summary))
+        for finding in diagnosis.findings
+    ]
     if succeeded and _all_finished(nodes):  # tracebacks in its log are errors that it handled
         from_log = [finding for finding in from_log if finding.severity != "error"]
     explained = any(finding.cause not in _SYMPTOMS for finding in from_log if finding.severity == "error")
