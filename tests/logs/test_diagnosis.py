@@ -344,3 +344,15 @@ def test_a_warning_explains_a_later_error_or_stands_alone():
     warning = "UserWarning: CUDA initialization: The NVIDIA driver on your system is too old (found version 11040).\n"
     assert root(warning + traceback("RuntimeError: No CUDA GPUs are available")).cause == "driver-mismatch"
     assert [(f.cause, f.severity) for f in diagnose(warning).findings] == [("driver-mismatch", "warning")]
+
+
+def test_a_rank_that_caught_an_error_and_never_came_back():
+    caught = on_rank(2, traceback(OUT_OF_MEMORY, "/srv/job/train.py step", caught=True)) + steps(1, 4)
+    finding = root(caught + timeout(0) + timeout(1) + timeout(3))
+    assert (finding.cause, finding.facts["rank"]) == ("gpu-out-of-memory", 2)
+    assert root(caught + timeout(0) + timeout(1) + timeout(2)).cause == "collective-timeout"
+
+
+def test_a_rank_in_another_collective_is_blamed():
+    finding = root(timeout(0) + timeout(1, sequence=811) + timeout(2))
+    assert (finding.cause, finding.facts["rank"]) == ("collective-timeout", 1)

@@ -12,8 +12,8 @@ from dryfit.causes import CATALOGUE, defects
 from dryfit.logs.case import Case, place, quote
 from dryfit.logs.events import Event
 from dryfit.logs.frames import Frame
-from dryfit.report import Finding
-from dryfit.text import Text, join
+from dryfit.report import Evidence, Finding
+from dryfit.text import Text, join, plural
 
 _WORK = re.compile(r"SeqNum=(\d{1,20}), OpType=(\w+)(?:, NumelIn=(\d{1,20}))?")
 _GROUP = re.compile(r"PG (?:ID|GUID) [1-9]|PG [1-9]")
@@ -23,42 +23,52 @@ _WHOLE_LOGITS = re.compile(r"gather_for_metrics\(policy_\w+_logits\)")
 
 
 def compare_waits(finding: Finding, case: Case) -> Finding:
-    """Each rank that times out says which call it was in."""
-    waits: dict[int, tuple[Event, re.Match[str]]] = {}
-    for event in (event for failure in case.failures for event in failure.events):
-        if event.rank is not None and (work := _WORK.search(event.message)):
-            waits.setdefault(event.rank, (event, work))
+    """Each rank that times out says which call it was in. The rank to blame is silent, or in another call."""
+    waits: dict[int, Event] = {}
     calls: dict[tuple[str, ...], list[int]] = defaultdict(list)
-    for rank, (_, work) in waits.items():
-        calls[work.groups("")].append(rank)
+    for event in (event for failure in case.failures for event in failure.events):
+        if event.rank is not None and event.rank not in waits and (work := _WORK.search(event.message)):
+            waits[event.rank] = event
+            calls[work.groups("")].append(event.rank)
+    finding = replace(finding, facts={key: value for key, value in finding.facts.items() if key != "rank"})
     comparable = not any(call[1] in _POINT_TO_POINT for call in calls) and not _GROUP.search(case.reading.text)
-    if len(calls) > 1 and len({call[0] for call in calls}) == 1 and comparable:
-        odd, *_, usual = sorted(calls.values(), key=len)
+    absent = _absent_ranks(case, waits)
+    if len(calls) < 2 or not comparable or (absent and len({call[0] for call in calls}) > 1):
+        return _blame_absent(finding, absent, len(waits)) if absent else finding
+    odd, *_, usual = sorted(calls, key=lambda call: len(calls[call]))
+    few, many = name_ranks(calls[odd]), name_ranks(calls[usual])
+    if odd[0] == usual[0]:
         reason = Text(
-            f"At the same sequence number, {name_ranks(odd)} made another call than {name_ranks(usual)}.",
-            f"在同一个序号上，{name_ranks(odd)} 的调用与 {name_ranks(usual)} 不同。",
+            f"At the same sequence number, {few} made another call than {many}.",
+            f"在同一个序号上，{few} 的调用与 {many} 不同。",
         )
-        evidence = (quote(waits[odd[0]][0]), quote(waits[usual[0]][0]))
-        return replace(case.recast(finding, "collective-mismatch", reason), evidence=evidence, facts={"rank": odd[0]})
-    facts = {key: value for key, value in finding.facts.items() if key != "rank"}  # that rank only waited
-    absent = absent_ranks(case, waits)
-    if not absent:
-        return replace(finding, facts=facts)
+        finding = case.recast(finding, "collective-mismatch", reason)
+    else:
+        message = Text(
+            f"{few} timed out in collective {odd[0]}, and {many} in collective {usual[0]}",
+            f"{few} 在第 {odd[0]} 次集合通信中超时，而 {many} 在第 {usual[0]} 次",
+        )
+        finding = replace(finding, message=message)
+    evidence = (quote(waits[calls[odd][0]]), quote(waits[calls[usual][0]]))
+    return replace(finding, evidence=evidence, facts={"rank": calls[odd][0]})
+
+
+def _blame_absent(finding: Finding, absent: list[int], waiting: int) -> Finding:
     message = Text(
-        f"{len(waits)} ranks timed out waiting in a collective, and {name_ranks(absent)} reported nothing",
-        f"{len(waits)} 个 rank 在集合通信中等待超时，而 {name_ranks(absent)} 没有任何报告",
+        f"{plural(waiting, 'rank')} timed out waiting in a collective, and {name_ranks(absent)} reported nothing",
+        f"{waiting} 个 rank 在集合通信中等待超时，而 {name_ranks(absent)} 没有任何报告",
     )
-    suspect = replace(finding.evidence[0], rank=absent[0], line=None, detail=Text("reports no timeout", "没有报告超时"))
-    return replace(finding, message=message, facts={**facts, "rank": absent[0]}, evidence=(suspect, *finding.evidence))
+    suspect = Evidence(Text("reports no timeout", "没有报告超时"), rank=absent[0])
+    return replace(finding, message=message, facts={"rank": absent[0]}, evidence=(suspect, *finding.evidence))
 
 
-def absent_ranks(case: Case, waiting: Iterable[int]) -> list[int]:
+def _absent_ranks(case: Case, waiting: Iterable[int]) -> list[int]:
     """The few ranks that did not time out. Where many did not, the log is only a part and tells nothing."""
     present = set(waiting)
+    seen = {event.rank for parsed in case.reading.logs for event in parsed.events if event.rank is not None}
     stated = case.mentions.number("world_size")
-    seen = [event.rank for parsed in case.reading.logs for event in parsed.events if event.rank is not None]
-    world = max(max(seen, default=0) + 1, stated.value or 0 if stated else 0)
-    few = len(present) > 1 and world - len(present) <= max(1, world // 8)
+    world = max(max(seen, default=0) + 1, (stated and stated.value) or 0)
+    few = present and len(seen) > 1 and world - len(present) <= max(1, world // 8)
     return sorted(set(range(world)) - present) if few else []
 
 

@@ -77,7 +77,21 @@ def _weigh(failures: Sequence[Failure]) -> dict[Failure, Weight]:
         # The process that printed this went on for a while, and then died of something else.
         if weights[failure] in (Weight.RAISED, Weight.PRINTED) and crashes and _long_before(failure, crashes[0]):
             weights[failure] = Weight.HINT
+    if fatal := _last_words(weights):
+        weights[fatal] = Weight.RAISED if fatal.role == "cause" else Weight.UNRECOGNISED
     return weights
+
+
+def _last_words(weights: dict[Failure, Weight]) -> Failure | None:
+    """An exception that seemed survived, on the one rank that is not among those that later waited in vain."""
+    waits = [f for f, weight in weights.items() if weight in (Weight.OUTSIDE, Weight.ECHO) and "exitcode" not in f.flat]
+    waiting = {rank for failure in waits for rank in failure.ranks}
+    other_cause = any(
+        weight <= Weight.OUTSIDE and failure.cause != "collective-timeout" for failure, weight in weights.items()
+    )
+    raised = (f for f in reversed(weights) if f.survived and f.frames and not f.is_warning and f.role != "echo")
+    silent = (failure for failure in raised if len(failure.ranks) == 1 and failure.ranks[0] not in waiting)
+    return next(silent, None) if len(waiting) > 1 and not other_cause else None
 
 
 def _weight(failure: Failure) -> Weight:
@@ -85,7 +99,8 @@ def _weight(failure: Failure) -> Weight:
     known = failure.cause != "unknown"
     if role == "warning" or failure.event.aside:
         return Weight.PASSED
-    if failure.after_finish and kind == "line" and not known and not failure.ends_process:
+    aside = kind == "line" or any(frame.file.endswith("/threading.py") for frame in failure.frames[:1])
+    if failure.after_finish and aside and not known and not failure.ends_process:
         return Weight.PASSED  # workers and loggers complain as they are shut down
     if failure.survived or failure.is_warning:
         return Weight.HINT if known and role != "echo" else Weight.PASSED
