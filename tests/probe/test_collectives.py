@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import envs, swift
 from tests.support.cli import dryfit
+from tests.support.models import write_model
 from tests.support.runs import JOBS, finish, free_port, line_of, run, start, wait_until
 
 RANKS = JOBS / "ranks.py"
@@ -117,8 +118,21 @@ def test_other_launchers(tmp_path, launcher):
     assert (done.causes, done.skipped) == (["collective-mismatch"], ""), done.err
 
 
-def test_many_collectives_on_temporaries_do_not_deadlock(tmp_path):
-    assert run(tmp_path, *forked("temporaries")).code == 0
+@pytest.mark.parametrize("case", ["vocabulary_parallel", "fully_sharded", "temporaries"])
+def test_healthy_jobs(tmp_path, case):
+    """With temporaries, gloo deadlocks if a collective is enqueued under the GIL."""
+    done = run(tmp_path, *forked(case))
+    assert (done.code, done.json["findings"], done.skipped) == (0, [], ""), done.err
+
+
+@pytest.mark.releases
+def test_zero_3_whose_weights_are_empty_between_uses(tmp_path):
+    model = write_model(tmp_path / "model")
+    launch = torchrun("--master_port", free_port(), "--nproc_per_node", 2, JOBS / "zero3.py", model)
+    done = run(tmp_path, *launch, env=envs.activated("trl", DS_ACCELERATOR="cpu"))
+    assert (done.code, done.json["findings"], done.skipped) == (0, [], ""), done.err
+    assert done.result == {"engine": "DeepSpeedEngine", "rows": 0}
+    assert "batches as they enter the model" in done.json["checked"]
 
 
 @pytest.mark.releases

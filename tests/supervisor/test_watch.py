@@ -15,6 +15,7 @@ import pytest
 
 from dryfit.probe import records
 from dryfit.supervisor import output, supervise
+from tests.support import envs
 from tests.support.runs import finish, run, start, wait_until
 
 SLEEPER = "import os, time; print(os.getpid(), flush=True); time.sleep(900)"
@@ -46,6 +47,18 @@ def test_a_crash_that_the_script_hides_is_still_reported(tmp_path):
     (tmp_path / "job.sh").write_text(f"{sys.executable} -c 'import flash_attn' 2>&1 | tee log\n")
     done = run(tmp_path, "job.sh")
     assert (done.code, done.causes) == (0, ["package-missing"])
+
+
+def test_a_crash_is_explained_from_the_file_that_the_script_appends_to(tmp_path):
+    (tmp_path / "train.log").write_text("OSError: [Errno 28] No space left on device\n")
+    done = run(tmp_path, "-", stdin=f"{sys.executable} -c 'import flash_attn' >> train.log 2>&1")
+    assert (done.code, done.causes, done.stdout) == (1, ["package-missing"], "")
+
+
+def test_training_that_a_script_leaves_in_the_background_is_waited_for(tmp_path):
+    (tmp_path / "train.py").write_text("import time, torch\ntime.sleep(3)\ntorch.ones(2).gather(0, torch.tensor([5]))")
+    done = run(tmp_path, "-", stdin=f"nohup {envs.python('trl')} train.py > train.log 2>&1 &")
+    assert (done.code, done.causes) == (0, ["index-out-of-range"])
 
 
 def test_death_by_a_signal(tmp_path):

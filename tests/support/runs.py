@@ -13,7 +13,7 @@ from tests.support import envs
 from tests.support.cli import Result
 
 JOBS = Path(__file__).parents[1] / "probe" / "jobs"
-PATIENCE = 120  # seconds
+PATIENCE = 600  # seconds
 
 
 @dataclass

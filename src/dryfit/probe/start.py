@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import stat
 from importlib import import_module
 
 from . import children, crashes, hooks, records
@@ -20,7 +21,7 @@ _GUARDS = {
 
 
 def start() -> None:
-    records.write("start")
+    records.write("start", stderr=_error_file())
     atexit.register(crashes.record_exit)
     children.install()
     install_guards()
@@ -31,3 +32,12 @@ def start() -> None:
 def install_guards() -> None:
     for target, guard in _GUARDS.items():
         hooks.after_import(target, lambda module, name=guard: import_module(name, __package__).install(module))  # type: ignore[misc]
+
+
+def _error_file() -> tuple[str, int] | None:
+    """After `> train.log 2>&1` the supervisor sees no output, so it is told the file and its present length."""
+    try:
+        status = os.fstat(2)
+        return (os.readlink("/proc/self/fd/2"), status.st_size) if stat.S_ISREG(status.st_mode) else None
+    except OSError:
+        return None

@@ -23,6 +23,7 @@ from dryfit.supervisor.processes import Processes
 
 _SAVE_SECONDS = 60
 _RECHECK_SECONDS = 30
+_IDLE_SECONDS = 15
 _ANSWER_SECONDS = 4 * watcher.INTERVAL
 
 
@@ -50,14 +51,15 @@ class Monitor:
         self._comparisons: defaultdict[object, Comparison] = defaultdict(Comparison)
         self._working, self._mismatched = True, False
         self._ranks_seen: set[int] = set()
-        self._no_collectives, self._no_life = _Stillness(), _Stillness()
+        self._no_collectives, self._no_life, self._no_work = _Stillness(), _Stillness(), _Stillness()
         self._stall: Record | None = None
         self._stalled_at: object = None
         self._save_at = self._recheck_at = 0.0
 
-    @property
-    def stalled(self) -> bool:
-        return self._stall is not None
+    def hung(self) -> bool:
+        """Stalled, and idle too: a rank that is still computing may yet arrive."""
+        idle = self._no_work.seconds(int(self._job.cpu_seconds()))
+        return self._stall is not None and idle > _IDLE_SECONDS
 
     def look(self) -> None:
         """A fault here must not cost the job, so the monitor steps aside as a guard does."""

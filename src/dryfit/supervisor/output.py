@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from dryfit import redact
 
@@ -36,6 +37,14 @@ class Log:
             self._unmasked += data
             if len(self._unmasked) > 2 * KEPT_BYTES:
                 self._unmasked = _shorten(self._unmasked)
+
+    def add_file(self, path: Path, start: int) -> None:
+        with suppress(OSError), path.open("rb") as file:
+            end = path.stat().st_size
+            file.seek(max(start, end - KEPT_BYTES))
+            if file.tell() > start:
+                file.readline(KEPT_BYTES)
+            self.add(b"\n" + file.read(KEPT_BYTES))
 
     def text(self, final: bool = False) -> str:
         """Until `final`, whole lines only: half of a secret would not be recognised as one."""

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from dryfit import logs, redact
 from dryfit.logs.runs.endings import Ending
-from dryfit.logs.runs.folder import Record, open_run
+from dryfit.logs.runs.folder import Node, Record, open_run
 from dryfit.logs.runs.verdict import report_of
 from dryfit.report import Report, Skipped
 from dryfit.supervisor.injection import probed_command, probed_environment
@@ -27,6 +27,7 @@ from dryfit.text import Text
 
 HANG_TIMEOUT = 300  # half of NCCL's own, so that the report comes while the ranks still live
 _LOOK_SECONDS = 0.5
+_MAX_REDIRECTIONS = 16
 _BACKGROUND_START_SECONDS = 120
 
 
@@ -57,7 +58,8 @@ def supervise(
     """Run `argv` under the probe, with its records in `folder`, and leave no process of it behind.
 
     `wrapper`, such as a sandbox, goes before `argv`. `plugins` are the probe's subpackages to install as well.
-    With `echo` the job has this process's standard streams. Only `timeout` and `end_on_stall` end it early.
+    With `echo` the job has this process's standard streams. Only `timeout` ends it early, and with `end_on_stall`
+    a stall in which it uses no CPU either.
     """
     journal, log, kills = Journal(folder), Log(env), _oom_kills()
     journal.write("launch", command=redact.secrets(shlex.join(argv)))
@@ -76,7 +78,7 @@ def supervise(
                     on_start()
             while not job.wait(_LOOK_SECONDS) and time.monotonic() < deadline:
                 monitor.look()
-                if end_on_stall and monitor.stalled:
+                if end_on_stall and monitor.hung():
                     break
             timed_out = job.main.returncode is None and time.monotonic() >= deadline
             if job.main.returncode == 0 and Path(argv[0]).name in SHELLS:
@@ -90,6 +92,10 @@ def supervise(
     ending = Ending(code, job.ended_by, _oom_kills() - kills)
     journal.write("exit", **asdict(ending))
     journal.publish_rings()
+    journal.node.refresh()
+    if code or journal.node.of("crash"):
+        for file, start in _redirections(journal.node):
+            log.add_file(file, start)
     text = log.text(final=True)
     report = _report(journal, ending, text)
     return Run(code, text, tuple(journal.node.records), report, timed_out)
@@ -102,6 +108,15 @@ def _report(journal: Journal, ending: Ending, log: str) -> Report:
         command = f"`dryfit explain {journal.folder}`"
         reason = Text(f"dryfit failed ({error!r}); try {command}", f"dryfit 出错（{error!r}）；请试试 {command}")
         return Report(skipped=(Skipped(Text("the run's diagnosis", "对本次运行的诊断"), reason),))
+
+
+def _redirections(node: Node) -> list[tuple[Path, int]]:
+    """The files that the job sent its errors to instead, and where this run's part of each begins."""
+    starts: dict[Path, int] = {}
+    for record in node.of("start"):
+        if redirection := record.get("stderr"):
+            starts.setdefault(Path(redirection[0]), redirection[1])
+    return list(starts.items())[-_MAX_REDIRECTIONS:]
 
 
 def _follow_background(job: Processes, journal: Journal, monitor: Monitor, deadline: float) -> None:

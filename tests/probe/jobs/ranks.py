@@ -31,6 +31,30 @@ def healthy(rank):
     dist.barrier()
 
 
+def vocabulary_parallel(rank):
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.tensor import Replicate, Shard, parallel
+
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Embedding(11, 4), torch.nn.Linear(4, 11))
+    plan = {
+        "0": parallel.RowwiseParallel(input_layouts=Replicate()),
+        "1": parallel.ColwiseParallel(output_layouts=Shard(-1), use_local_output=False),
+    }
+    parallel.parallelize_module(model, init_device_mesh("cpu", (2,)), plan)
+    ids = torch.tensor([0, 5, 10])
+    with parallel.loss_parallel():
+        torch.nn.functional.cross_entropy(model(ids), ids).backward()
+
+
+def fully_sharded(rank):
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    model = fully_shard(torch.nn.Embedding(11, 4), mesh=init_device_mesh("cpu", (2,)))
+    model(torch.tensor([10] * (rank + 1))).sum().backward()
+
+
 def temporaries(rank):
     for _ in range(1000):
         dist.all_gather([torch.empty(1), torch.empty(1)], torch.ones(1))
