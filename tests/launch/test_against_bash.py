@@ -30,7 +30,7 @@ plain = one(["x", "1e-5", "org/m", "d#500", "a,b", "--k=", "训练", "a.b", "-",
 number = st.recursive(
     one(["n", "$m", "${n}", "0", "1", "3", "64", "010", "0x1f", "${#a}", "${#r[@]}", "r[3]"]),
     lambda inner: st.one_of(
-        form("{} {} {}", inner, one("+ - * / % < >= == != && || & | ^ << >>".split()), inner),
+        form("{} {} {}", inner, one(["+", "-", "*", "/", "%", "<", ">=", "==", "!=", "&&", "||", "&", "|", "^", "<<", ">>"]), inner),
         form("{}{}{}", inner, one("+*/"), inner),
         form("({})", inner),
         form("{} ({})", one("-!~"), inner),

@@ -58,10 +58,12 @@ def test_any_text_is_read_or_refused(text):
         "echo " + "${a:-" * 500 + "}" * 500,
         "echo " + "$( " * 5 + "\n" + "${ ; " * 5000,
         "source self.sh",
+        "a | " * 2000,
+        "a " * 50_000,
     ],
     ids=lambda text: text[:24],
 )
-def test_endless_scripts_are_cut_short_and_what_came_before_is_kept(tmp_path, text):
+def test_endless_scripts_are_cut_short(tmp_path, text):
     (tmp_path / "self.sh").write_text("source self.sh\n")
     script = read(f"swift sft\n{text}\n", tmp_path)
     assert [o.check for o in script.outcomes if isinstance(o, Skipped)] == ["the rest of the script"]

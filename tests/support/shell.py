@@ -36,5 +36,7 @@ def bash_calls(text, cwd, program="show"):
     """The arguments of each call of `program`, and what bash complained of."""
     prelude = f"exec 3>&1; {program}() {{ for _w; do printf '%s\\0' \"$_w\"; done >&3; printf '\\1' >&3; }}\n"
     environ = {"PATH": os.defpath, "LC_ALL": "C.UTF-8"}
-    done = subprocess.run([BASH], input=prelude + text, cwd=cwd, env=environ, capture_output=True, text=True, timeout=20)
+    done = subprocess.run(
+        [BASH], input=prelude + text, cwd=cwd, env=environ, capture_output=True, text=True, timeout=20
+    )
     return [call.split("\0")[:-1] for call in done.stdout.split("\1")[:-1]], done.stderr

@@ -113,8 +113,10 @@ class Editor:
             raise Inapplicable
 
     def _add(self, setting: Setting[object], value: object) -> None:
-        home = self._job.home
-        if not isinstance(setting.origin, FlagOrigin) and setting.name not in self._job.options:
+        home, origin = self._job.home, setting.origin
+        if origin.file and origin.span:  # a default of one particular call in a Python script
+            home = replace(origin, syntax="python")
+        elif not isinstance(origin, FlagOrigin) and setting.name not in self._job.options:
             raise Inapplicable
         if home.syntax in ("yaml", "json"):
             self._change(home.file, lambda text: in_config.add(text, home.syntax, setting, value))

@@ -15,8 +15,8 @@ def spell(value: object, syntax: str) -> str:
     """So that every loader reads the same value back."""
     if syntax == "yaml" and isinstance(value, float):
         return re.sub(r"^(-?\d+)e", r"\1.0e", repr(value))  # to PyYAML, 1e-05 is a text
-    plain = isinstance(value, str) and re.fullmatch(r"[\w./~][\w./~,+-]*", value)
-    if syntax == "yaml" and plain and scalar(str(value), "omegaconf") == value and "," not in str(value):
+    plain = isinstance(value, str) and re.fullmatch(r"(?!\d)[\w./~][\w./~+-]*", value)
+    if syntax == "yaml" and plain and scalar(str(value), "omegaconf") == value:
         return str(value)
     return json.dumps(value, ensure_ascii=False)
 
@@ -48,7 +48,7 @@ def remove(text: str, origin: Origin) -> Splice:
     before, after = line_around(text, start, end)
     if origin.syntax == "json" or re.search(r"[{\[,]", before) or after.lstrip().startswith(","):
         return without_item(text, start, end)
-    if before.strip():  # the first key of a list's item
+    if before.strip() and origin.span != origin.value_span:  # the first key of a list's item
         return Splice(start, end, "")
     return Splice(start - len(before), min(end + len(after) + 1, len(text)), "")
 

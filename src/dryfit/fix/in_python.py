@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import json
+import re
 from collections.abc import Iterator
 
 from dryfit.fix.splices import Inapplicable, Splice, indentation, line_around, without_item
@@ -32,9 +33,11 @@ def add(text: str, call: tuple[int, int], name: str, value: object) -> Splice:
     last = max([span(inner, a) for a in node.args] + [span(inner, k) for k in node.keywords], default=None)
     if last is None:
         return Splice(end - 1, end - 1, f"{name}={spell(value)}")
-    own_line = not line_around(text, start + last[0], start)[0].strip()
-    gap = "\n" + indentation(text, start + last[0]) if own_line else " "
-    return Splice(start + last[1], start + last[1], f",{gap}{name}={spell(value)}")
+    before, after = line_around(text, start + last[0], start + last[1])
+    at, gap = start + last[1], " " if before.strip() else "\n" + indentation(text, start + last[0])
+    if gap != " " and re.fullmatch(r",\s*(#.*)?", after):  # a comment stays with its own line
+        return Splice(at + len(after), at + len(after), f"{gap}{name}={spell(value)},")
+    return Splice(at, at, f",{gap}{name}={spell(value)}")
 
 
 def span(text: str, node: ast.expr | ast.keyword) -> tuple[int, int]:

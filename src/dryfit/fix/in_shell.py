@@ -38,6 +38,8 @@ def _words(setting: Setting[object], value: object, name: str) -> str:
 
 def set_flag(text: str, setting: Setting[object], value: object) -> Splice:
     origin = setting.origin
+    if isinstance(value, list | tuple) and not origin.spelling.startswith("-"):  # name=a,b
+        value = ",".join(map(str, value))
     words = _words(setting, value, origin.spelling)
     if not words:
         return remove(text, origin)
@@ -52,9 +54,10 @@ def set_flag(text: str, setting: Setting[object], value: object) -> Splice:
 def rename(text: str, origin: Origin, name: str, value: object) -> Splice:
     if origin.span is None or not text.startswith(origin.spelling, origin.span[0]):
         raise Inapplicable
-    spelled = name if name.startswith("-") else f"--{name}"
+    dashed = origin.spelling.startswith("-")
+    spelled = name.lstrip("-") if not dashed else name if name.startswith("-") else f"--{name}"
     if value is not None:
-        return Splice(*origin.span, f"{spelled} {spell(value)}")
+        return Splice(*origin.span, f"{spelled}{' ' if dashed else '='}{spell(value)}")
     return Splice(origin.span[0], origin.span[0] + len(origin.spelling), spelled)
 
 

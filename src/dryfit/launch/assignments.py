@@ -57,7 +57,7 @@ def declare(shell: Shell, builtin: str, typed: list[Traced]) -> Status:
         form = ASSIGNMENT.match(word.text)
         # Braces make the word an ordinary one: export A={1,2} is export A=1 A=2.
         if form and (
-            word.text.endswith(")") and word.text[form.end()] == "(" or next(words.braces(shell, word)) is word
+            (word.text.endswith(")") and word.text[form.end()] == "(") or next(words.braces(shell, word)) is word
         ):
             _declare(shell, builtin, options, form[1], word)
             continue

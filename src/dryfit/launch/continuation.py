@@ -47,7 +47,7 @@ def join_lines(lexer: Lexer) -> tuple[list[Token], list[Slip]]:
 
 def _continues(text: str, command: list[Token], token: Token) -> bool:
     first = text[token.start : token.end]
-    words = [text[word.start : word.end] for word in command[:40]]
+    words = [text[word.start : word.end] for word in command[:12]]
     if command[0].kind != "word" or words[0] in _TAKE_NO_FLAGS or words[0].startswith(("-", "[", "(")):
         return False
     if _FLAG.match(first) or (_DATA.fullmatch(first) and len(words) > 1):

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from dryfit.text import Text
 
-MAX_SCRIPT = 500_000  # characters
-MAX_VALUE = 500_000  # characters in one word or variable
+MAX_SCRIPT = 200_000  # characters
+MAX_TOKENS = 40_000  # words and operators in one script
+MAX_PIPES = 1000  # tree-sitter needs quadratic time and memory for a long pipeline that ends badly
+MAX_VALUE = 200_000  # characters in one word or variable
 MAX_WORDS = 20_000  # from one word: a brace range, a glob, `seq`
 MAX_DEPTH = 40  # of quotes, substitutions, calls and sourced files
-MAX_WORK = 3_000_000  # characters read or written, with a fixed charge for each word and statement
+MAX_WORK = 2_000_000  # characters read or written, with a fixed charge for each word and statement
 MAX_VARIANTS = 16  # different commands from one line of a loop; a sweep's later ones are not checked
 
 

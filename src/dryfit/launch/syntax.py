@@ -12,6 +12,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from dryfit.launch.continuation import join_lines
+from dryfit.launch.limits import MAX_PIPES, Limit
 from dryfit.launch.tokens import Lexer, Slip, Token
 from dryfit.launch.traced import Spot, Traced
 
@@ -41,6 +42,8 @@ class Syntax:
             outline[token.start : token.end] = b"x" * len(typed) if token.kind == "word" else typed.encode()
             if typed == "do" and token.kind == "keyword" and before and before.kind == "word":
                 outline[token.start - 1] = ord(";")  # the grammar lacks `for name do`
+        if outline.replace(b"||", b"").count(b"|") > MAX_PIPES:
+            raise Limit(f"it has over {MAX_PIPES:,} pipes", f"其中超过 {MAX_PIPES:,} 个管道")
         self._tree = _parser().parse(bytes(outline))
         self.root = self._tree.root_node
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
-from dryfit.launch.limits import Limit
+from dryfit.launch.limits import MAX_TOKENS, Limit
 from dryfit.launch.quoting import Unclosed, part_end
 
 SlipKind = Literal[
@@ -22,7 +22,7 @@ _ODD_SPACE = re.compile("[\xa0\u3000\u200b]+")
 _OPERATOR = re.compile(r"\n|;;&|;;|;&|&&|\|\||\|&|[;&|()]")
 _REDIRECT = re.compile(r"\d*(?:<<<|<<-?|&>>?|[<>]&|>>|>\||<>|[<>](?!\())")
 _PLAIN = re.compile(r"""[^ \t\n;&|()<>"'\\`$\xa0\u3000\u200b]+""")
-_TEST = re.compile(r"\[\[\s.{0,2000}?\s\]\]", re.S)
+_TEST = re.compile(r"\[\[\s(?:(?!\[\[\s).){0,2000}?\s\]\]", re.S)
 _KEYWORD = re.compile("if|then|elif|else|fi|for|select|while|until|do|done|case|esac|function|[{}!]")
 _FLAG_LINE = re.compile(r"\n[ \t]*--\w")
 # What editors and chat programs make of `--name` and of a quoted path.
@@ -67,6 +67,8 @@ class Lexer:
         at = 0
         while at < len(text):
             at = self._next(at)
+            if len(self.tokens) + len(self.slips) > MAX_TOKENS:
+                raise Limit(f"it has over {MAX_TOKENS:,} words", f"其中超过 {MAX_TOKENS:,} 个词")
 
     def _next(self, at: int) -> int:
         text = self.text

@@ -141,7 +141,7 @@ def _part(shell: Shell, part: Traced, fields: Fields, quoted: bool) -> None:
         fields.add_expanded(Traced.at(shell.capture(inner).rstrip("\n"), part.spot), quoted)
     else:
         parameters.expand(shell, part, fields, quoted)
-    shell.spend(len(text))
+    shell.spend(20 + len(text))
 
 
 def unescape(text: str) -> str:

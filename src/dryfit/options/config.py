@@ -19,7 +19,7 @@ from dryfit.setting import Origin, Setting
 from dryfit.text import Text
 
 MAX_BYTES = 4 << 20
-MAX_VALUES = 200_000  # with aliases expanded
+MAX_VALUES = 50_000  # with aliases expanded
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,9 @@ def _evidence(setting: Setting[object], flag: Flag | None = None) -> tuple[Evide
 def rename(setting: Setting[object], name: str, schema: Schema) -> Fix:
     flag = schema.flags.get(name, Flag(name))
     spelled = (
-        next((n for n in flag.names if n.startswith("--")), flag.names[0]) if setting.origin.syntax == "flag" else name
+        next((n for n in flag.names if n.startswith("--")), flag.names[0])
+        if setting.origin.spelling.startswith("-")
+        else name
     )
     summary = Text(f"write {spelled} in place of {_name(setting)}", f"把 {_name(setting)} 改为 {spelled}")
     return Fix(summary, (RenameOption(setting, spelled),))

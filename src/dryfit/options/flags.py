@@ -85,7 +85,7 @@ def parse_flags(
         else:
             loose.append((word, None))
     for use in uses:
-        loose += [(word, use) for word in _read(reading, use)]
+        loose += [(word, use) for word in _read(reading, _rejoined(use, schema))]
     loose += [(word, None) for word in words[end + 1 :]]
     for flag, (word, _) in zip(schema.positionals, loose, strict=False):
         reading.take(_Use(word, flag.name, word).setting([word], flag), flag)
@@ -95,6 +95,14 @@ def parse_flags(
         required = (flag for flag in schema.flags.values() if flag.required and flag.name not in provided)
         reading.outcomes += [findings.missing(flag) for flag in required if not reading.settings[flag.name].given]
     return reading.finish(tuple(word for word, _ in loose))
+
+
+def _rejoined(use: _Use, schema: Schema) -> _Use:
+    """`--max length 8` as one misspelt flag."""
+    second = use.following[0] if use.following and not use.attached else None
+    if second is None or use.spelling in schema.spellings or f"{use.spelling}_{second.text}" not in schema.spellings:
+        return use
+    return _Use(use.word, f"{use.spelling} {second.text}", None, use.following[1:])
 
 
 def _matches(spelling: str, schema: Schema) -> list[Flag]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -176,8 +177,9 @@ class Reading:
 def _default(flag: Flag) -> Setting[object]:
     """argparse converts a default that is a string, as it would a typed value."""
     setting = flag.unset()
-    if isinstance(flag.default, str) and flag.type in (int, float):
-        return _read(setting, flag.type)
+    if isinstance(flag.default, str) and flag.type in (int, float, bool):
+        with suppress(BadValue):
+            return setting.with_value(convert(flag.default, flag))
     return setting
 
 

@@ -23,7 +23,7 @@ def distance(first: str, second: str) -> int:
 
 
 def _plain(name: str) -> str:
-    return name.lower().lstrip("-").replace("-", "_")
+    return name.lower().lstrip("-").replace("-", "_").replace(" ", "_")
 
 
 def misspelt(typed: str, names: Iterable[str]) -> str | None:
