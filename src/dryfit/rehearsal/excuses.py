@@ -6,10 +6,13 @@ import re
 from collections.abc import Iterator
 
 from dryfit.api.check import earlier_writer
+from dryfit.rehearsal.stage import Stage
 from dryfit.rehearsal.take import Record, Take
 from dryfit.text import Text
 
 KILLED = 137
+NEEDS_NETWORK = Text("the job needs the network; download what it asks for first", "任务需要联网；请先下载它所需的文件")
+
 # Nothing that a rehearsal replaces can bring these about, whatever words their messages hold.
 _THE_JOBS_OWN = {
     "lora-target-missing",
@@ -42,7 +45,7 @@ _GPU_PACKAGES = (
     "|pynvml|auto_gptq|awq|mamba_ssm|causal_conv1d|torch_npu|paddle"
 )
 _NEEDS_GPU = re.compile(
-    rf"(?i)cuda|\bgpus?\b|nccl|nvidia|nvml|'CPU' backend|(on|for) (the )?cpu|gloo.*support|support.*gloo|flash.?att"
+    rf"(?i)\b_?cuda|\bgpus?\b|nccl|nvidia|nvml|'CPU' backend|(on|for) (the )?cpu|gloo.*support|support.*gloo|flash.?att"
     rf"|\b({_GPU_PACKAGES})|no (available )?accelerator|accelerator.*(available|found)"
 )
 _NEEDS_NETWORK = re.compile(
@@ -93,7 +96,7 @@ def _reasons(take: Take, failure: Record) -> Iterator[Text]:
     if asks_for_gpu or _NEEDS_GPU.search(text):
         yield Text("the job needs a GPU at this point", "任务在此处需要 GPU")
     if _NEEDS_NETWORK.search(text):
-        yield Text("the job needs the network; download what it asks for first", "任务需要联网；请先下载它所需的文件")
+        yield NEEDS_NETWORK
     if _OUT_OF_MEMORY.search(text):
         yield Text("this machine's memory ran out", "本机内存不足")
     if _CONFINED.search(text):
@@ -107,16 +110,23 @@ def _reasons(take: Take, failure: Record) -> Iterator[Text]:
         yield Text("the job relies on a length that the rehearsal cut", "任务依赖被演练截短的长度")
     if take.world != take.ranks and _RANKS.search(text):
         yield Text("the job relies on its real number of ranks", "任务依赖其真实的 rank 数")
+    if any(asked["engine"] == "fsdp" for asked in take.of("engine-asked")) and re.search(r"(?i)fsdp|\bmeta\b", text):
+        yield Text("FSDP does not run on a CPU", "FSDP 无法在 CPU 上运行")
     if take.first("trained") and re.search(r"checkpoint-\d+", whole):
         yield Text("the job reads a checkpoint that two steps don't reach", "任务要读取两步训练到达不了的检查点")
-    if _MISSING.search(whole) and not take.stage.command.files_known:
-        yield Text(
-            "the job's files are elsewhere, or its shell lines write them",
-            "任务的文件在别处，或由脚本中的 shell 语句生成",
-        )
-    if _MISSING.search(whole) and (writer := earlier_writer(take.stage.earlier)):
+    if _MISSING.search(whole) and (reason := missing_file_excuse(take.stage)):
+        yield reason
+
+
+def missing_file_excuse(stage: Stage) -> Text | None:
+    if writer := earlier_writer(stage.earlier):
         name = writer.program.raw
-        yield Text(f"{name} was not run, and may write what is missing", f"{name} 未被运行，缺少的文件可能由它生成")
+        return Text(f"{name} was not run, and may write what is missing", f"{name} 未被运行，缺少的文件可能由它生成")
+    if not stage.command.files_known:
+        return Text(
+            "the job's files are elsewhere, or its shell lines write them", "任务的文件在别处，或由其 shell 语句生成"
+        )
+    return None
 
 
 def _names_a_width(take: Take, numbers: set[str], text: str) -> bool:

@@ -29,6 +29,16 @@ def named_by(job: Job | None) -> Iterator[Repo]:
         yield from (Repo("dataset", spec.hub_id) for spec in job.data if spec.hub_id)
 
 
+def only_on_huggingface(job: Job) -> bool:
+    """Whether a model that the job takes from ModelScope is not in that cache, and Hugging Face has its name."""
+    if job.model.hub != "modelscope" or not job.model.source.value:
+        return False
+    try:
+        return open_files(job.model.source.value, job.command.cwd, hub=job.model.hub).repo is not None
+    except Unreadable:
+        return False
+
+
 def asked_for(records: Iterable[Mapping[str, Any]]) -> Iterator[Repo]:
     """A script that builds its names as it runs shows them only by running."""
     for record in records:

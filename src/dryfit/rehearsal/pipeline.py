@@ -14,8 +14,8 @@ from dryfit.api.site import environment_of
 from dryfit.errors import UsageError
 from dryfit.rehearsal import data, parallel
 from dryfit.rehearsal.confinement import unavailable
-from dryfit.rehearsal.excuses import excuse
-from dryfit.rehearsal.fetching import Fetcher, asked_for, named_by
+from dryfit.rehearsal.excuses import NEEDS_NETWORK, excuse, missing_file_excuse
+from dryfit.rehearsal.fetching import Fetcher, asked_for, named_by, only_on_huggingface
 from dryfit.rehearsal.stage import CannotRehearse, Stage, stage_of
 from dryfit.rehearsal.substitutions import not_rehearsed, substitutions
 from dryfit.rehearsal.take import Take, perform
@@ -71,6 +71,8 @@ def _could_not(reason: str) -> Skipped:
 def _perform_with_downloads(stage: Stage, timeout: float) -> tuple[Take, Fetcher]:
     fetcher = Fetcher(stage.command.cwd)
     fetcher.fetch(named_by(stage.job))
+    if stage.job and only_on_huggingface(stage.job):
+        stage = replace(stage, variables={**stage.variables, "USE_HF": "1", "USE_MODELSCOPE_HUB": "0"})
     take = perform(stage, timeout)
     while take.failed and fetcher.fetch(asked_for(take.run.records)):
         take = perform(stage, timeout)
@@ -100,14 +102,21 @@ def _failure(take: Take, fetcher: Fetcher, versions: parallel.Versions) -> Itera
     if any(finding.severity == "error" for finding in gathers):
         return  # what the guards say of its shapes is the same mistake
     if reason := excuse(take):
-        # What the hub said tells a wrong name from a missing network, which look the same offline.
-        problem = next((fetcher.problems[r] for r in asked_for(take.run.records[::-1]) if r in fetcher.problems), None)
-        if problem is None or problem.cause is None:
-            raise CannotRehearse(problem.message if problem else reason)
-        yield unreadable(REHEARSAL, problem)
+        if not reason.startswith(NEEDS_NETWORK):
+            raise CannotRehearse(reason)
+        yield _not_fetched(take, fetcher, reason)
         return
     first, *others = take.run.report.findings
     yield from (data.at_failed_rows(take, first), *others)
+
+
+def _not_fetched(take: Take, fetcher: Fetcher, reason: str) -> Outcome:
+    """What the hub said tells a wrong name from a missing network, which look the same offline."""
+    wanted = [*named_by(take.stage.job), *asked_for(take.run.records)]
+    problem = fetcher.problems.get(wanted[-1]) if wanted else None
+    if problem is None or problem.cause is None or not take.first("wanted") or missing_file_excuse(take.stage):
+        raise CannotRehearse(problem.message if problem else reason)
+    return unreadable(REHEARSAL, problem)
 
 
 def _success(take: Take, timeout: float, versions: parallel.Versions) -> Iterator[Outcome]:

@@ -35,6 +35,7 @@ _OFFLINE_ON_CPU = {
 }
 _OF_THE_CLUSTER = re.compile(r"(SLURM|OMPI|PMI|PET)_.*|(LOCAL_|NODE_)?(RANK|WORLD_SIZE)|NNODES|MASTER_(ADDR|PORT)")
 _NAMES_AN_OUTPUT = re.compile(r"--?[\w-]*(out(put)?|log(ging)?|save|run)[_-](dir|name|path)")
+_CACHES = ("HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE")
 _NO_MINIATURE = ("rwkv", "paddlenlp")
 MOST_THREADS = 4  # the miniature's matrices are too small for more
 
@@ -111,6 +112,9 @@ def stage_of(loaded: Loaded, options: Options, data_seconds: float) -> Stage:
         compare=sequence > 1,
     )
     exported = {name: setting.value for name, setting in command.env.items() if setting.value is not None}
+    for name in _CACHES:  # a cluster's cache is not here, and what dryfit fetches goes to this machine's
+        if name in exported and not (command.cwd / exported[name]).is_dir():
+            del exported[name]
     arguments = tuple(_arguments(command.args))
     return Stage(command, job, earlier, _interpreter(command, options), arguments, {**os.environ, **exported}, plan)
 

@@ -45,6 +45,9 @@ def _miniature(record: Record) -> Text:
 
 
 def _launch(take: Take) -> Iterator[Text]:
+    job = take.stage.job
+    if job and job.model.hub == "modelscope" and take.stage.variables.get("USE_HF") == "1":
+        yield Text("hub: Hugging Face for ModelScope", "Hub：用 Hugging Face 代替 ModelScope")
     if take.world != 1:
         real = take.world or "?"
         yield Text(f"ranks: {take.ranks} on gloo for {real}", f"rank：用 {take.ranks} 个 gloo rank 代替 {real} 个")

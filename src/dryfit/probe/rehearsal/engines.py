@@ -41,7 +41,7 @@ def skip_shared_memory_op(comm: Any) -> None:
 
 def _without_kernels(config: dict[str, Any]) -> None:
     """Offloading and DeepSpeed's own Adam need compiled kernels, and on a CPU there is nothing to offload from."""
-    zero = config.get("zero_optimization")
+    zero: Any = config.get("zero_optimization")
     for key in ("offload_optimizer", "offload_param", "cpu_offload") if isinstance(zero, dict) else ():
         offload = zero.pop(key, None)
         if offload is True or (isinstance(offload, dict) and offload.get("device", "none") != "none"):

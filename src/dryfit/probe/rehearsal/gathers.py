@@ -18,9 +18,8 @@ def watch(torch: Any) -> None:
     sites: set[tuple[str, int | None]] = set()
 
     def note(tensor: Any, group: Any) -> None:
-        world = torch.distributed.get_world_size()
-        if getattr(tensor, "ndim", 0) < 3 or torch.distributed.get_world_size(group) < world:
-            return
+        if getattr(tensor, "ndim", 0) < 3 or group not in (None, torch.distributed.group.WORLD):
+            return  # a smaller group's gather does not grow with the launch
         caller = [frame for frame in traceback.extract_stack() if not any(p in frame.filename for p in _PLUMBING)][-1]
         if (caller.filename, caller.lineno) not in sites and tensor.shape[-1] == limits_of(models).ids:
             sites.add((caller.filename, caller.lineno))

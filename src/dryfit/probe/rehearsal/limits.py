@@ -84,4 +84,4 @@ def _outside(cause: str, key: str, values: Any, limit: int, allowed: Iterable[in
 
 def _positions_used(batch: Mapping[str, Any], ids: Any) -> int:
     positions = batch.get("position_ids")
-    return int(positions.max()) + 1 if hasattr(positions, "max") else int(ids.shape[-1])
+    return int(ids.shape[-1]) if positions is None else int(positions.max()) + 1

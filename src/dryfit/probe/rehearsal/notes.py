@@ -69,7 +69,7 @@ def record_failure() -> None:
     ours = (
         any(os.path.dirname(frame.filename) == os.path.dirname(__file__) for frame in last) and "original(" not in code
     )
-    chain = []
+    chain: list[str] = []
     while error is not None and len(chain) < 5:
         chain.append(f"{type(error).__name__}: {str(error).strip()[:2000]}")
         error = error.__cause__

@@ -95,7 +95,8 @@ def sweep_indexed(loader: Any, limits: Limits) -> None:
 
 def sweep_stream(batches: Iterator[Any], size: int, limits: Limits) -> Iterator[Any]:
     """Returns batches for the job to go on with."""
-    sweep, kept, whole = Sweep(limits), [], True
+    sweep, whole = Sweep(limits), True
+    kept: list[Any] = []
     for batch in batches:
         first = sweep.rows + 1
         sweep.note(sweep.look(batch, list(range(first, first + size))), first)
