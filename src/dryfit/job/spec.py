@@ -114,6 +114,7 @@ class Parallel:
     deepspeed_expected: Mapping[str, Setting[object]] = field(default_factory=dict)  # the trainer's values for them
     sequence: Setting[int] = UNKNOWN
     ring_attention: bool = False  # sequence parallelism then needs no divisible head count
+    copies_kv_heads: bool = True  # ranks may share a key-value head; otherwise their count must be divisible too
     tensor: Setting[int] = UNKNOWN
 
     @property
