@@ -1,5 +1,6 @@
 import json
 import pickle
+import shutil
 import subprocess
 import sys
 
@@ -73,6 +74,14 @@ def test_sentencepiece_alone_gives_the_ids_of_the_converted_tokenizer():
     folder = models.tokenizer_folder("google-t5/t5-small")
     texts = ["Translate  this: naïve ２０４８ café", "one"]
     assert open_tokenizer(folder / "spiece.model").encode(texts) == open_tokenizer(folder).encode(texts)
+
+
+def test_a_token_that_takes_the_place_of_a_piece_keeps_its_saved_id(tmp_path):
+    shutil.copy(models.tokenizer_folder("google-t5/t5-small") / "spiece.model", tmp_path / "tokenizer.model")
+    config = {"added_tokens_decoder": {"31999": {"content": "<|im_end|>", "special": True}}, "eos_token": "<|im_end|>"}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    tokenizer = open_tokenizer(tmp_path)
+    assert (tokenizer.encode(["<|im_end|>"]), tokenizer.eos_id, tokenizer.size) == ([[31999]], 31999, 32000)
 
 
 def test_a_saved_truncation_or_padding_is_ignored(tmp_path, smol):

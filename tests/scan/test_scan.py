@@ -108,6 +108,12 @@ def test_each_file_numbers_its_own_records_and_first_ends_the_scan(tmp_path):
     assert (found.records, tally.count, tally.first[-1]) == (3008, 4, Place(tmp_path / "b.parquet", 8))
 
 
+def test_a_broken_line_past_the_records_that_are_used_still_stops_the_load(tmp_path):
+    path = write(tmp_path / "a.jsonl")
+    path.write_text(path.read_text() + "\n{")
+    assert records_of(scan(spec_of(path, first=5), None)) == {"dataset-corrupt": [3001]}
+
+
 UNDER_CAP = """
 import pathlib, sys
 from dryfit.errors import Unreadable

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import struct
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,7 +24,9 @@ LEGACY_MAGIC = b"TNTIDX\0\0"
 DTYPES = {1: "<u1", 2: "<i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2", 9: "<u4", 10: "<u8"}
 _HEADER = struct.Struct("<9sQBQQ")  # magic, version, dtype, sequences, entries in the document index
 _LEGACY_HEADER = struct.Struct("<8s6Q")  # magic, version, dtype, item size, sequences, sizes, document entries
-_WINDOW = 32 << 20  # bytes mapped at a time, so that memory stays flat
+_WINDOW = 1 << 20  # bytes; they stay in the processor's cache between reading and comparing, which beats a memory map
+_STRETCH = 64 << 20  # bytes for one thread at a time
+_MAX_THREADS = 8
 _INDEX_STEP = 1 << 20
 
 
@@ -136,11 +140,15 @@ class TokenFile:
             )
         return found
 
-    def _windows(self) -> Iterator[tuple[int, NDArray[Any]]]:
-        step = _WINDOW // self.dtype.itemsize
-        for first in range(0, self.tokens, step):
-            shape = (min(step, self.tokens - first),)
-            yield first, np.asarray(np.memmap(self.bin, self.dtype, "r", first * self.dtype.itemsize, shape))
+    def _windows(self, stretch: range) -> Iterator[tuple[int, NDArray[Any]]]:
+        """Each with the position of its first token. They share one buffer."""
+        buffer = np.empty(_WINDOW // self.dtype.itemsize, self.dtype)
+        with self.bin.open("rb") as file:
+            file.seek(stretch.start * self.dtype.itemsize)
+            for first in stretch[:: len(buffer)]:
+                window = buffer[: stretch.stop - first]
+                file.readinto(window.data)
+                yield first, window
 
     def out_of_range(self, limit: int, progress: Callable[[int, int], None] | None = None) -> BadIds | None:
         """The ids that are negative, or not below `limit`."""
@@ -149,18 +157,36 @@ class TokenFile:
         # Read as unsigned, a negative id is a large one, and one pass finds both.
         unsigned = np.dtype(self.dtype.str.replace("i", "u"))
         highest = unsigned.type(min(max(limit - 1, 0), np.iinfo(self.dtype).max))
+
+        def is_suspect(stretch: range) -> bool:
+            return any(window.view(unsigned).max() > highest for _, window in self._windows(stretch))
+
         documents = _DocumentCounter(starts // self.dtype.itemsize for _, starts, _ in self._index())
         count, largest, value = 0, int(np.iinfo(self.dtype).min), 0
-        for first, window in self._windows():
-            if window.view(unsigned).max() > highest:
+        for stretch in self._stretches(is_suspect, progress):
+            for first, window in self._windows(stretch):
                 bad = window.view(unsigned) > highest
-                value = value if count else int(window[bad.argmax()])
-                count += int(np.count_nonzero(bad))
-                largest = max(largest, int(window[bad].max()))
-                documents.add(first, bad)
-            if progress:
-                progress((first + len(window)) * self.dtype.itemsize, self.tokens * self.dtype.itemsize)
+                if found := int(np.count_nonzero(bad)):
+                    value = value if count else int(window[bad.argmax()])
+                    count += found
+                    top = int(window.max())
+                    largest = max(largest, top if top >= limit else int(window[bad].max()))
+                    documents.add(first, bad)
         return BadIds(count, largest, value, documents.first, documents.count) if count else None
+
+    def _stretches(self, test: Callable[[range], bool], progress: Callable[[int, int], None] | None) -> Iterator[range]:
+        """Those that pass `test`, in order. Reading and numpy both let other threads run."""
+        step, size = _STRETCH // self.dtype.itemsize, self.dtype.itemsize
+        stretches = [range(first, min(first + step, self.tokens)) for first in range(0, self.tokens, step)]
+        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))
+        try:
+            for stretch, passes in zip(stretches, pool.map(test, stretches), strict=True):
+                if passes:
+                    yield stretch
+                if progress:
+                    progress(stretch.stop * size, self.tokens * size)
+        finally:
+            pool.shutdown(cancel_futures=True)  # Ctrl-C does not wait for the rest of the file
 
 
 class _DocumentCounter:

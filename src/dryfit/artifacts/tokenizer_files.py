@@ -92,15 +92,19 @@ class Saved:
             name: token.content for name, value in given.items() if name.endswith("_token") and (token := _token(value))
         }
 
-    def _added(self) -> list[AddedToken]:
-        """In the order of their ids."""
+    @cached_property
+    def _numbered(self) -> dict[int, AddedToken]:
+        """The added tokens that were saved with their ids, in order."""
         by_id = _mapping(self.config.get("added_tokens_decoder"))
         if "added_tokens_decoder" not in self.config:
             legacy = self._json("added_tokens.json").items()
             by_id = {str(token): {"content": text, "special": text in self.special.values()} for text, token in legacy}
-        numbered = [by_id[key] for key in sorted(filter(str.isdecimal, by_id), key=int)]
+        ids = sorted(filter(str.isdecimal, by_id), key=int)
+        return {int(key): token for key in ids if (token := _token(by_id[key]))}
+
+    def _added(self) -> list[AddedToken]:
         listed = self.config.get("extra_special_tokens") or self.config.get("additional_special_tokens")
-        return _tokens([*numbered, *self.special.values()]) + _tokens(listed)
+        return [*self._numbered.values(), *_tokens([*self.special.values()]), *_tokens(listed)]
 
     def _around(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The special tokens that the config puts before and after each text."""
@@ -120,7 +124,8 @@ class Saved:
         if path.suffix == ".json":
             return self._fast(_components(path), has_pipeline=True)
         prefix = self.kind.prefix(self.config) if self.rebuilds or self.config.get("legacy") is False else "model"
-        return PieceVocabulary(str(path), _read(path), around=self._around(), prefix=prefix).with_added(self._added())
+        saved_ids = {token.content: index for index, token in self._numbered.items()}
+        return PieceVocabulary(str(path), _read(path), (), saved_ids, self._around(), prefix).with_added(self._added())
 
     def _from_merges(self) -> dict[str, Any]:
         merges, vocabulary = self.files.path("merges.txt"), self.files.json("vocab.json")

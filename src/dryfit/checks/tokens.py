@@ -169,8 +169,9 @@ def _pad_missing(context: Context, tokenizer: Tokenizer) -> Iterator[Finding]:
 
 def _past_the_end(context: Context, tokenizer: Tokenizer, table: Table) -> Iterator[Finding]:
     """Tokens that have no row, and that the data was not seen to use."""
-    pad = context.job.model.pad_token.value or tokenizer.pad
-    pad_id = tokenizer.with_special(pad=pad).pad_id
+    chosen = context.job.model.pad_token
+    pad = chosen.value if chosen.given or chosen.value else tokenizer.pad
+    pad_id = tokenizer.with_special(pad=pad).token_id(pad)
     if pad_id is not None and pad_id >= table.rows:
         pads = _pads(context)
         yield Finding(

@@ -79,25 +79,6 @@ def _shown(role: str) -> str:
     return f"`{role}`" if _NAME.fullmatch(role) else "`…`"
 
 
-def alternating(
-    roles: Sequence[str],
-    first: Collection[str] = ("user", "tool"),
-    second: Collection[str] = ("assistant",),
-    fatal: bool = True,
-    system: str = "system",
-) -> None:
-    """After any system turn, the speakers take turns."""
-    for turn, role in enumerate(roles[1:] if roles and roles[0] == system else roles):
-        wanted = second if turn % 2 else first
-        if role not in wanted:
-            expected = join((f"`{name}`" for name in sorted(wanted)), Text(" or ", " 或 "))
-            reason = Text(
-                f"the roles are out of order: {_shown(role)} speaks where {expected} should",
-                f"角色顺序有误：应为 {expected.zh} 的位置出现了 {_shown(role)}",
-            )
-            raise Reject(reason, fatal=fatal)
-
-
 def media(texts: Iterable[object], placeholder: str, files: object, name: str, fatal: bool = True) -> None:
     """There are as many placeholders, such as `<image>`, as files in the field `name`."""
     wanted = sum(text.count(placeholder) for text in texts if isinstance(text, str))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dryfit.artifacts.records import DataFile
@@ -43,6 +44,9 @@ def scan(
             progress(done, total)
     if progress:
         progress(total, total)
+    if whole.records == spec.first and spec.reader == "datasets":  # it loads every record before it takes the first
+        loaded = scan(replace(spec, first=None, encoder=None), None, progress=progress, ray=ray)
+        whole = replace(whole, faults=whole.faults | loaded.faults, quirks=loaded.quirks, columns=loaded.columns)
     return whole
 
 

@@ -5,9 +5,12 @@ from __future__ import annotations
 import logging
 import os
 import pickle
+import re
+import socket
+import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from functools import lru_cache
 from typing import Any
 
@@ -18,6 +21,8 @@ from dryfit.text import Text
 
 SHARD_BYTES = 16 << 20
 _RETRIES = 5  # of a shard whose worker died
+_CONNECT_SECONDS = 10
+_HOST_AND_PORT = re.compile(r"(?:ray://)?(.+):([0-9]+)")
 _QUEUED = 3  # shards for each core
 
 
@@ -45,9 +50,12 @@ def _connect(address: str, stack: ExitStack) -> Any:
         message = Text("--ray needs Ray: install dryfit[ray]", "--ray 需要 Ray：请安装 dryfit[ray]")
         raise UsageError(message) from error
     if not ray.is_initialized():
+        stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints its notices, and the report goes there
         try:
+            if place := _HOST_AND_PORT.fullmatch(address):  # Ray would try a wrong address for minutes
+                socket.create_connection((place[1].strip("[]"), int(place[2])), _CONNECT_SECONDS).close()
             ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
-        except (ConnectionError, OSError, ValueError, RuntimeError) as error:
+        except (OSError, ValueError, OverflowError, RuntimeError) as error:
             message = Text(
                 f"cannot join the Ray cluster at {address}: {error}", f"无法连接 Ray 集群 {address}：{error}"
             )

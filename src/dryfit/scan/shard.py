@@ -180,7 +180,7 @@ class _Scanner:
         return rows
 
     def _check_ending(self, row: Row, stops: frozenset[int]) -> None:
-        special = self.task.tokenizer.special_ids if self.task.tokenizer else ()
+        special = self.task.tokenizer.special_ids if self.task.tokenizer else frozenset()
         fault, token = symptoms.ending(row.parts, stops, special)
         if fault:
             self._note(fault, row.record)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence, Set
 
 from dryfit.job.encoding import Mark, Part
 from dryfit.scan.result import Fault
@@ -40,14 +40,17 @@ IGNORED_LABEL = -100
 TAIL = 4  # a template may put a line break or two after its last special token
 
 
-def ending(parts: Sequence[Part], stops: Collection[int], special: Collection[int]) -> tuple[Fault | None, int | None]:
+def ending(parts: Sequence[Part], stops: Set[int], special: Set[int]) -> tuple[Fault | None, int | None]:
     """Why the row does not teach the model to stop, if it does not, and the special token that it ends in."""
-    tokens = [(token, mark) for ids, mark in parts if mark <= Mark.TRAINED for token in ids][1:]
-    trained = [index for index, (_, mark) in enumerate(tokens) if mark]
-    if not trained or any(tokens[index][0] in stops for index in trained):
+    (opening, mark), *rest = (part for part in parts if part[1] <= Mark.TRAINED and part[0])
+    kept = [(opening[1:], mark), *rest]  # nothing predicts the first token, and BOS may be EOS
+    trained = [index for index, (ids, mark) in enumerate(kept) if mark and ids]
+    if not trained or not all(stops.isdisjoint(kept[index][0]) for index in trained):
         return None, None
-    last = trained[-1] + 1
-    if any(token in stops for token, _ in tokens[max(last - TAIL, trained[0]) : last + 2]):
+    first, last = trained[0], trained[-1]
+    tail = [token for ids, _ in kept[first : last + 1] for token in ids[-TAIL:]][-TAIL:]
+    after = [token for ids, _ in kept[last + 1 :] for token in ids[:TAIL]][:2]
+    if not stops.isdisjoint(tail + after):
         return EOS_MASKED, None
-    other = next((tokens[index][0] for index in reversed(trained[-TAIL:]) if tokens[index][0] in special), None)
+    other = next((token for token in reversed(kept[last][0][-TAIL:]) if token in special), None)
     return EOS_MISSING if other is None else EOS_OTHER, other

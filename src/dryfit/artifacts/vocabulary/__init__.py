@@ -18,6 +18,16 @@ class AddedToken(NamedTuple):
     single_word: bool = False
 
 
+def unknown(tokens: Sequence[AddedToken], known: Sequence[AddedToken]) -> tuple[AddedToken, ...]:
+    """Each of `tokens` once, as it first stands, but those that are `known`."""
+    new: dict[str, AddedToken] = {}
+    for token in tokens:
+        new.setdefault(token.content, token)
+    for token in known:
+        new.pop(token.content, None)
+    return tuple(new.values())
+
+
 class Vocabulary(Protocol):
     @property
     def size(self) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 
 import tokenizers
 
-from dryfit.artifacts.vocabulary import AddedToken, PickledByFields
+from dryfit.artifacts.vocabulary import AddedToken, PickledByFields, unknown
 from dryfit.errors import Unreadable
 from dryfit.text import Text
 
@@ -71,8 +71,7 @@ class FastVocabulary(PickledByFields):
         return self._engine.id_to_token(token) if 0 <= token < self.size else None
 
     def with_added(self, tokens: Sequence[AddedToken]) -> FastVocabulary:
-        known = {token.content for token in (*self.listed, *self.extra)}
-        new = tuple({token.content: token for token in tokens if token.content not in known}.values())
+        new = unknown(tokens, (*self.listed, *self.extra))
         return replace(self, extra=self.extra + new) if new else self
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 from typing import Any, Literal
 
-from dryfit.artifacts.vocabulary import AddedToken, PickledByFields
+from dryfit.artifacts.vocabulary import AddedToken, PickledByFields, unknown
 from dryfit.errors import Unreadable
 from dryfit.text import Text
 
@@ -22,6 +22,7 @@ class PieceVocabulary(PickledByFields):
     label: str
     model: bytes
     extra: tuple[AddedToken, ...] = ()
+    saved_ids: Mapping[str, int] = field(default_factory=dict)  # InternLM's take the place of unused pieces
     around: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())  # the special tokens before and after a text
     # Which stretches between added tokens get a leading space, if they have none. "model": as the model says.
     prefix: Literal["model", "always", "first", "never"] = "model"
@@ -48,11 +49,11 @@ class PieceVocabulary(PickledByFields):
     @cached_property
     def _added_ids(self) -> dict[str, int]:
         ids: dict[str, int] = {}
-        free = self._processor.get_piece_size()
+        free = max([self._processor.get_piece_size(), *(token + 1 for token in self.saved_ids.values())])
         for token in self.extra:
-            own = self._own_id(token.content)
-            ids[token.content] = free if own is None else own
-            free += own is None
+            known = self.saved_ids.get(token.content, self._own_id(token.content))
+            ids[token.content] = free if known is None else known
+            free += known is None
         return ids
 
     @cached_property
@@ -103,6 +104,5 @@ class PieceVocabulary(PickledByFields):
         return self._processor.id_to_piece(token) if 0 <= token < self.size else None
 
     def with_added(self, tokens: Sequence[AddedToken]) -> PieceVocabulary:
-        known = {token.content for token in self.extra}
-        new = tuple({token.content: token for token in tokens if token.content not in known}.values())
+        new = unknown(tokens, self.extra)
         return replace(self, extra=self.extra + new) if new else self

@@ -9,14 +9,15 @@ from packaging.version import Version
 from dryfit.artifacts.records.batch import Quirk
 from dryfit.checks.data.scanned import Scanned, at
 from dryfit.job.fields import kind_name
-from dryfit.report import Checked, Confidence, Evidence, Finding, Fix, Outcome, Severity
+from dryfit.report import Checked, Evidence, Finding, Fix, Outcome, Severity
 from dryfit.scan.result import Column, Sighting
-from dryfit.text import Text
+from dryfit.text import Text, zh
 
 CHECK = Text("the data files against the job's loader", "数据文件与任务的加载方式")
 
 TAKES_MIXED_TYPES = Version("4.7")  # datasets then stores such a field as JSON
 TAKES_ARRAY_BOM = Version("5.0")
+REFUSES_NAN = Version("27")
 _SAVE_PLAIN = Text("save it as UTF-8 without a byte order mark", "另存为不带 BOM 的 UTF-8")
 _BOM = Text("starts with a byte order mark", "以 BOM 开头")
 _QUIRKS: dict[Quirk, tuple[Text, Text]] = {
@@ -37,29 +38,29 @@ def check(data: Scanned) -> Iterator[Outcome]:
         for quirk in ("bom", "not-lines", "blank"):
             yield from _refused(data, quirk, Text("the job, which parses each line as JSON,", "逐行解析 JSON 的该任务"))
         return
-    release = data.context.site.environment.version("datasets")
-    if release is None or release < TAKES_ARRAY_BOM:
-        loader = Text(f"datasets {release}", f"datasets {release}") if release else Text("datasets 4", "datasets 4")
-        yield from _refused(data, "bom-array", loader, "error" if release else "warning", "likely")
-    yield from _refused(
-        data, "nan", Text("datasets, with a recent pyarrow,", "datasets（较新的 pyarrow）"), "warning", "likely"
-    )
+    release, arrow = map(data.context.site.environment.version, ("datasets", "pyarrow"))
+    if release is None:
+        yield from _refused(data, "bom-array", Text("datasets before 5", "5 之前的 datasets"), "warning")
+    elif release < TAKES_ARRAY_BOM:
+        yield from _refused(data, "bom-array", f"datasets {release}")
+    if arrow is None:
+        yield from _refused(data, "nan", f"pyarrow {REFUSES_NAN}", "warning")
+    elif arrow >= REFUSES_NAN:
+        yield from _refused(data, "nan", f"pyarrow {arrow}")
     # A hub's card gives the schema. Where an encoder trips over a field, it has said more about it.
     if data.spec.files and not any(fault.fatal for fault in data.scan.faults):
         yield from _mixed_types(data, release)
         yield from _late_fields(data, release)
 
 
-def _refused(
-    data: Scanned, quirk: Quirk, loader: Text, severity: Severity = "error", confidence: Confidence = "certain"
-) -> Iterator[Finding]:
+def _refused(data: Scanned, quirk: Quirk, loader: str, severity: Severity = "error") -> Iterator[Finding]:
     if place := data.scan.quirks.get(quirk):
         (problem, remedy), name = _QUIRKS[quirk], place.file.name
         yield Finding(
             cause="dataset-corrupt",
             severity=severity,
-            confidence=confidence,
-            message=Text(f"{name} {problem}, and {loader} refuses that", f"{name} {problem.zh}，{loader.zh}无法读取"),
+            confidence="certain" if severity == "error" else "possible",
+            message=Text(f"{name} {problem}, and {loader} refuses that", f"{name} {problem.zh}，{zh(loader)} 无法读取"),
             evidence=(at(place, problem), Evidence.of(data.spec.source)),
             fixes=(Fix(remedy),),
         )
