@@ -6,7 +6,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from dryfit.api.options import Options
+from dryfit.api.options import Options, StrPath
 from dryfit.artifacts.environment import Environment, find_interpreter, from_interpreter, from_requirements
 from dryfit.artifacts.machine import Gpu, this_machine
 from dryfit.context import Site
@@ -55,13 +55,18 @@ def environment_of(command: Command, options: Options) -> Environment:
 
 
 def interpreter_of(command: Command, options: Options) -> Path | None:
-    if options.python is None:
-        if command.absent_environment:
-            return None
-        search_path = command.env["PATH"].value if "PATH" in command.env else None
-        return find_interpreter(command.starter or "python", command.cwd, search_path)
-    given = Path(options.python)
-    interpreter = find_interpreter(str(given / "bin" / "python" if given.is_dir() else options.python), Path.cwd())
+    if options.python is not None:
+        return named_interpreter(options.python)
+    if command.absent_environment:
+        return None
+    search_path = command.env["PATH"].value if "PATH" in command.env else None
+    return find_interpreter(command.starter or "python", command.cwd, search_path)
+
+
+def named_interpreter(python: StrPath) -> Path:
+    """What `--python` names: an interpreter, or its environment's folder."""
+    given = Path(python)
+    interpreter = find_interpreter(str(given / "bin" / "python" if given.is_dir() else python), Path.cwd())
     if interpreter is None:
         raise UsageError(Text(f"--python {given} is not a Python interpreter", f"--python {given} 不是 Python 解释器"))
     return interpreter

@@ -7,7 +7,6 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from dryfit.api.load import MAX_SCRIPT_BYTES, decode_script
 from dryfit.api.options import JobSource
 from dryfit.cli.progress import progress_bar
 from dryfit.cli.project import ignored
@@ -24,6 +23,8 @@ def job_of(args: Namespace) -> JobSource:
             )
         )
     if args.job == "-":
+        from dryfit.api.load import MAX_SCRIPT_BYTES, decode_script
+
         return decode_script(sys.stdin.buffer.read(MAX_SCRIPT_BYTES + 1), "-").rstrip("\n") + "\n"
     return list(args.command) or Path(args.job)
 
