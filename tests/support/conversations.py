@@ -2,7 +2,8 @@
 
 import json
 import random
-from itertools import groupby
+from itertools import groupby, zip_longest
+from os.path import commonprefix
 
 from dryfit.api.load import load
 from dryfit.api.options import Options
@@ -61,6 +62,14 @@ def encoded_rows(argv, cwd, **options):
     rows = [row for row in spec.encoder.encode(records, context.tokenizer).rows if not row.dropped]
     kept = [[(token, int(mark)) for ids, mark in row.parts if mark <= Mark.TRAINED for token in ids] for row in rows]
     return [[[token for token, _ in row], [mark for _, mark in row]] for row in kept], spec.encoder.margin, context
+
+
+def assert_same_rows(ours, theirs, tokenizer):
+    assert isinstance(theirs, list) and theirs, theirs
+    for our_row, their_row in zip_longest(shown(ours, tokenizer), shown(theirs, tokenizer), fillvalue=""):
+        start = max(len(commonprefix([our_row, their_row])) - 40, 0)
+        assert our_row == their_row, f"\n{our_row[start:][:160]}\n{their_row[start:][:160]}"
+    assert ours == theirs
 
 
 def shown(rows, tokenizer):

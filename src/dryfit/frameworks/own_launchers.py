@@ -1,13 +1,22 @@
-"""What frameworks share that start torchrun themselves, from environment variables."""
+"""What frameworks share that have a launcher of their own, and are often run from a clone."""
 
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
+from packaging.version import InvalidVersion, Version
+
+from dryfit.edits import SetOption
+from dryfit.frameworks.trainer import conflict
 from dryfit.job.command import Command
 from dryfit.options import Parsed
+from dryfit.report import Finding
 from dryfit.setting import Origin, Setting
+from dryfit.text import Text
 
 
 def variables(command: Command) -> Parsed:
@@ -25,3 +34,21 @@ def ranks_from(command: Command, otherwise: Setting[int]) -> Command:
         processes=processes if processes.given else otherwise,
         nodes=nodes if nodes.given else Setting("NNODES", 1),
     )
+
+
+def clone_version(path: Path | None) -> Version | None:
+    """The version that a module of a clone states, where no metadata does."""
+    found = path and re.search(r"""^(?:__version__|VERSION) = ['"](.+)['"]""", path.read_text("utf-8"), re.MULTILINE)
+    try:
+        return Version(found[1]) if found else None
+    except InvalidVersion:
+        return None
+
+
+def endless_stream(options: Parsed) -> Iterator[Finding]:
+    streaming, steps = options.boolean("streaming"), options.integer("max_steps")
+    if streaming.value and steps.known and (steps.value or -1) < 0:
+        message = Text(
+            "a stream has no length, so streaming needs max_steps", "流式数据没有长度，streaming 需要 max_steps"
+        )
+        yield conflict(message, streaming, steps, fix=SetOption(streaming, False))

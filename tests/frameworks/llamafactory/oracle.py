@@ -4,11 +4,18 @@ import json
 import os
 import sys
 from copy import deepcopy
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
 
-from llamafactory.data import get_dataset, get_template_and_fix_tokenizer
-from llamafactory.data.template import TEMPLATES
-from llamafactory.hparams import get_train_args
-from llamafactory.model import load_tokenizer
+import transformers.models.mllama.processing_mllama  # noqa: F401 (first, so that it sees no torchaudio)
+
+# PyPI's torchaudio loads only beside a CUDA torch. LLaMA-Factory imports it, and uses it for audio alone.
+sys.modules["torchaudio"] = module_from_spec(ModuleSpec("torchaudio", None))
+
+from llamafactory.data import get_dataset, get_template_and_fix_tokenizer  # noqa: E402
+from llamafactory.data.template import TEMPLATES  # noqa: E402
+from llamafactory.hparams import get_train_args  # noqa: E402
+from llamafactory.model import load_tokenizer  # noqa: E402
 
 pristine, tokenizers = deepcopy(TEMPLATES), {}
 

@@ -7,7 +7,7 @@ import pytest
 
 from dryfit.frameworks.llamafactory.templates import COMMON
 from tests.support import cli, envs, oracle
-from tests.support.conversations import TEXTS, TOOLS, conversations, encoded_rows, shown
+from tests.support.conversations import TEXTS, TOOLS, assert_same_rows, conversations, encoded_rows
 from tests.support.llamafactory import config_of, write_config
 from tests.support.models import write_jsonl, write_model
 from tests.support.packages import write_requirements
@@ -178,8 +178,7 @@ def ours(name, folder, **options):
 
 def assert_same(expected, name, folder, **options):
     rows, margin, context = ours(name, folder, **options)
-    assert isinstance(expected, list), expected
-    assert shown(rows, context.tokenizer) == shown(expected, context.tokenizer)
+    assert_same_rows(rows, expected, context.tokenizer)
     assert margin == 0
 
 

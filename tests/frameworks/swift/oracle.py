@@ -1,4 +1,4 @@
-"""Runs in an environment with ms-swift: for each command line, the rows that its trainer would be given."""
+"""Runs beside ms-swift: for each command line, the rows that its trainer would be given, or its error."""
 
 import json
 import os
@@ -39,4 +39,11 @@ def rows(case):
                     yield [row[f"{side}input_ids"], [int(label != -100) for label in row[f"{side}labels"]]]
 
 
-print("\n" + json.dumps([list(rows(case)) for case in json.load(sys.stdin)]))
+def answer(case):
+    try:
+        return list(rows(case))
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+
+
+print("\n" + json.dumps([answer(case) for case in json.load(sys.stdin)]))

@@ -38,9 +38,11 @@ def recognise(command: Command) -> Match:
 
 def command_for(config: Mapping[str, object], path: str) -> list[str] | None:
     if "model" in config and {"train_dataset", "peft_config"} & config.keys():
-        return ["llamafactory-cli", "sft", path]
+        return ["USE_V1=1", "llamafactory-cli", "sft", path]
     if "model_name_or_path" not in config or not config.keys() & {*_OWN, "stage", "template"}:
         return None
+    if "tensor_model_parallel_size" in config:
+        return ["USE_MCA=1", "llamafactory-cli", "train", path]
     trains = config.keys() & {"stage", "do_train", "dataset", "output_dir"}
     subcommand = "export" if "export_dir" in config else "eval" if "task" in config else "train" if trains else "chat"
     return ["llamafactory-cli", subcommand, path]

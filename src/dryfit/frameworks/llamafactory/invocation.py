@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from dryfit.artifacts.environment import Environment
 from dryfit.causes.defects_flags import covers, read_lifetimes
@@ -16,7 +15,7 @@ from dryfit.frameworks import trainer
 from dryfit.frameworks.llamafactory import templates
 from dryfit.frameworks.llamafactory.program import CONFIG_SUFFIXES, subcommand_of
 from dryfit.frameworks.llamafactory.templates import Template
-from dryfit.frameworks.own_launchers import variables
+from dryfit.frameworks.own_launchers import clone_version, variables
 from dryfit.frameworks.own_templates import CLOSE
 from dryfit.job.command import Command, Word
 from dryfit.options import Flag, Parsed, Schema, assumed, from_dataclasses, parse_config, parse_flags, read_config
@@ -101,7 +100,7 @@ class Invocation:
 def invoke(command: Command, environment: Environment) -> Invocation:
     subcommand, words = subcommand_of(command) or ("", ())
     environment = _with_clone(command, environment)
-    version = environment.version(PACKAGE) or _clone_version(environment)
+    version = environment.version(PACKAGE) or clone_version(environment.source(f"{PACKAGE}.extras.env"))
     exported = variables(command)
     named = words[0] if words and words[0].raw.strip("'\"").endswith(CONFIG_SUFFIXES) else None
     path = command.cwd / named.text if named and named.text else None
@@ -152,15 +151,6 @@ def _with_clone(command: Command, environment: Environment) -> Environment:
     if root is None or environment.source(PACKAGE) or environment.version(PACKAGE):
         return environment
     return replace(environment, paths=(*environment.paths, root))
-
-
-def _clone_version(environment: Environment) -> Version | None:
-    path = environment.source(f"{PACKAGE}.extras.env")
-    found = re.search(r'^VERSION = "(.+)"', path.read_text("utf-8"), re.MULTILINE) if path else None
-    try:
-        return Version(found[1]) if found else None
-    except InvalidVersion:
-        return None
 
 
 def installed(subcommand: str, environment: Environment) -> Schema | None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from dryfit.edits import RemoveOption, SetOption
 from dryfit.frameworks.llamafactory.invocation import Invocation
+from dryfit.frameworks.own_launchers import endless_stream
 from dryfit.frameworks.trainer import conflict
 from dryfit.job.spec import Job
 from dryfit.options import Parsed
@@ -80,6 +81,7 @@ def refusals(run: Invocation, job: Job) -> Iterator[Finding]:
             message = Text(f"{name} cannot be used with {second}", f"{name} 不能与 {second} 同时使用")
             yield conflict(message, first, other, fix=RemoveOption(first))
     yield from _companions(options)
+    yield from endless_stream(options)
     template, prompts = run.template, options.get("train_on_prompt")
     if _is_on(prompts) and template and template.efficient_eos:
         message = Text("this template does not support train_on_prompt", "该模板不支持 train_on_prompt")
@@ -93,7 +95,7 @@ def _companions(options: Parsed) -> Iterator[Finding]:
         found = [options.get(name) for name in names]
         return not any(setting.given and (not setting.known or _is_on(setting)) for setting in found)
 
-    stage, steps = options.text("stage"), options.integer("max_steps")
+    stage = options.text("stage")
     evaluating = options.text("eval_strategy", "evaluation_strategy")
     asked = [*filter(_is_on, map(options.get, ("do_eval", "do_predict", "predict_with_generate")))]
     asked += [evaluating] if evaluating.value in ("steps", "epoch") else []
@@ -103,11 +105,6 @@ def _companions(options: Parsed) -> Iterator[Finding]:
             f"{_shown(asked[0])} 需要 eval_dataset 或 val_size",
         )
         yield conflict(message, asked[0], fix=SetOption(options.get("val_size"), 0.1))
-    if _is_on(streaming := options.get("streaming")) and steps.known and (steps.value or -1) < 0:
-        message = Text(
-            "a stream has no length, so streaming needs max_steps", "流式数据没有长度，streaming 需要 max_steps"
-        )
-        yield conflict(message, streaming, steps, fix=RemoveOption(streaming))
     if stage.value == "sft" and _is_on(predict := options.get("do_predict")) and lacks("predict_with_generate"):
         message = Text("do_predict needs predict_with_generate", "do_predict 需要 predict_with_generate")
         yield conflict(message, predict, fix=SetOption(options.get("predict_with_generate"), True))

@@ -21,6 +21,10 @@ def recognise(command: Command) -> Match:
 def command_for(config: Mapping[str, object], path: str) -> list[str] | None:
     if not isinstance(config.get("model"), str) or not {"dataset", "val_dataset", "infer_backend"} & config.keys():
         return None
+    if isinstance(config.get("rollout"), dict):
+        return ["megatron", "rlhf", "--use_ray", "true", "--config", path]
+    if "sampler_engine" in config:
+        return ["swift", "sample", path]
     subcommand = "rlhf" if "rlhf_type" in config else "sft" if "dataset" in config else "infer"
     return ["megatron" if "micro_batch_size" in config else "swift", subcommand, path]
 

@@ -9,11 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from dryfit.artifacts.files import read_json
-from dryfit.errors import Unreadable
+from dryfit.artifacts.model import Model
 from dryfit.frameworks.own_launchers import variables
 from dryfit.frameworks.own_templates import CLOSE
-from dryfit.frameworks.swift import models, templates
+from dryfit.frameworks.swift import choice, models, templates
+from dryfit.frameworks.swift.choice import Choice
 from dryfit.frameworks.swift.encoder import SwiftEncoder
 from dryfit.frameworks.swift.invocation import Invocation
 from dryfit.frameworks.swift.templates import Template
@@ -36,10 +36,10 @@ _SUFFIXES = (".jsonl", ".json", ".csv", ".parquet", ".txt", ".arrow")
 _SYNTAX = re.compile(r"(?:\w+::)?(?P<name>(?:[A-Za-z]:[\\/])?[^:]*?)(?::[^#]*)?(?:#\d+)?", re.DOTALL)
 
 
-def read(run: Invocation, job: Job, max_length: int | None) -> tuple[tuple[DataSpec, ...], list[Outcome]]:
+def read(run: Invocation, job: Job, model: Model | None) -> tuple[tuple[DataSpec, ...], list[Outcome]]:
     options, cwd = run.options, run.command.cwd
-    custom = _registers(run, "register_dataset") or options.get("custom_dataset_info").given
-    encoder = None if job.task == "other" or custom else _encoder(run, job, max_length)
+    custom = choice.plugins_call(run, "register_dataset") or options.get("custom_dataset_info").given
+    encoder = None if job.task == "other" or custom else _encoder(run, job, model)
     specs: list[DataSpec] = []
     skipped: list[Outcome] = []
     for source, role in _sources(options, job):
@@ -84,24 +84,6 @@ def _why(name: str | None) -> Text:
     )
 
 
-def _registers(run: Invocation, function: str) -> bool:
-    """Whether a plugin of the user's may call `function`."""
-    for name in ("external_plugins", "custom_register_path"):
-        setting = run.options.texts(name)
-        paths = [run.command.cwd / path for path in setting.value or ()]
-        if (setting.given and not setting.known) or any(_mentions(p, function) for p in paths):
-            return True
-    return False
-
-
-def _mentions(path: Path, name: str) -> bool:
-    return not path.is_file() or name.encode() in path.read_bytes()
-
-
-def is_extended(run: Invocation) -> bool:
-    return _registers(run, "register_template") or _registers(run, "register_model")
-
-
 def new_tokens(run: Invocation) -> Setting[tuple[str, ...]]:
     setting = run.options.texts("new_special_tokens")
     tokens = (_text_or_file(token, run, words=True) for token in setting.value or ())
@@ -116,36 +98,14 @@ def _text_or_file(value: str, run: Invocation, words: bool = False) -> list[str]
     return text.split() if words else [text]
 
 
-def template_name(run: Invocation, model: str | None) -> tuple[str | None, bool]:
-    """The template that ms-swift will choose, and whether that is sure or only guessed from the model's name."""
-    given = run.options.text("template", "template_type")
-    if given.given and given.value != "AUTO":
-        return (given.value or "").replace("-", "_") or None, True
-    saved = _saved_arguments(run.command.cwd / (model or ""))
-    if isinstance(saved.get("template"), str):
-        return str(saved["template"]), True
-    model_type = run.options.text("model_type").value
-    if entry := models.registered(model or "", model_type, run.environment):
-        return entry.template(models.short_name(model or "")), True
-    return models.guess_template(model or "", model_type), False
-
-
-def _saved_arguments(folder: Path) -> dict[str, object]:
-    """What an earlier run of ms-swift left beside its checkpoint."""
-    try:
-        return read_json(folder / "args.json") if os.path.isfile(folder / "args.json") else {}  # noqa: PTH113
-    except Unreadable:
-        return {}
-
-
-def _template(run: Invocation, model: str | None, chat: bool) -> Template | None:
-    name, sure = template_name(run, model)
+def _template(run: Invocation, chosen: Choice, chat: bool) -> Template | None:
+    name = chosen.template
     template = templates.find(name, run.release, run.environment) if name else None
     if not chat:
         return replace(templates.PLAIN, stop_words=template.stop_words if template else ())
-    if run.options.text("template_backend").value == "jinja" or is_extended(run):
+    if run.options.text("template_backend").value == "jinja" or choice.is_extended(run):
         return None
-    return replace(template, margin=CLOSE) if template and not sure else template
+    return replace(template, margin=CLOSE) if template and chosen.guessed else template
 
 
 def uses_chat_template(run: Invocation) -> bool:
@@ -153,10 +113,10 @@ def uses_chat_template(run: Invocation) -> bool:
     return bool(chosen.value) if chosen.given else run.subcommand != "pt"
 
 
-def _encoder(run: Invocation, job: Job, max_length: int | None) -> SwiftEncoder:
+def _encoder(run: Invocation, job: Job, model: Model | None) -> SwiftEncoder:
     options, method = run.options, job.method.value
     chat = uses_chat_template(run)
-    template = _template(run, job.model.source.value, chat)
+    template = _template(run, choice.choose(run, job.model.source.value, model), chat)
     system, truncation = options.text("system").value, options.text("truncation_strategy").value
     usual_truncation = "left" if method == "grpo" else "delete"
     images = variables(run.command).text("ROOT_IMAGE_DIR").value
@@ -167,7 +127,7 @@ def _encoder(run: Invocation, job: Job, max_length: int | None) -> SwiftEncoder:
         system=None if system is None else _text_or_file(system, run)[0],
         agent=options.text("agent_template").value or _usual_agent(run, template),
         loss_scale=_loss_scale(run, method, template),
-        max_length=max_length,
+        max_length=job.sequences.max_length.value,
         truncation=(truncation or usual_truncation).removeprefix("truncation_"),
         columns=options.mapping("columns").value or {},
         strict=bool(options.boolean("strict").value),

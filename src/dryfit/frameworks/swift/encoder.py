@@ -107,7 +107,7 @@ class SwiftEncoder:
         for number, turn in enumerate(turns):
             last = turn is turns[-1]
             prompt = turn.prompt or [p for p in template.prompt if last or "{{SYSTEM}}" not in p]
-            spans += [(_fill(piece, system or "", turn.query, number), everything) for piece in prompt]
+            spans += [(_fill(piece, system, turn.query, number), everything) for piece in prompt]
             spans += self._answer(turn, last)
             if not last and turns[number + 1].prompt is None:
                 spans += [(piece, everything) for piece in template.chat_sep or ()]
@@ -202,11 +202,11 @@ class SwiftEncoder:
         return blocks(kept_ids(parts), self.max_length or 1)
 
 
-def _fill(piece: Piece, system: str, query: str, number: int) -> Piece:
+def _fill(piece: Piece, system: str | None, query: str, number: int) -> Piece:
     if not isinstance(piece, str) or "{{" not in piece:
         return piece
     piece = piece.replace("{{ROUND0}}", str(number)).replace("{{ROUND1}}", str(number + 1))
-    return piece.replace("{{SYSTEM}}", system).replace("{{QUERY}}", query)
+    return (piece if system is None else piece.replace("{{SYSTEM}}", system)).replace("{{QUERY}}", query)
 
 
 def _merged(spans: list[Span]) -> list[Span]:

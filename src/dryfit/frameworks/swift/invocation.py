@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from dryfit.artifacts.environment import Environment
 from dryfit.causes import defects_swift as known
 from dryfit.edits import RemoveOption, RenameOption
 from dryfit.frameworks import trainer
+from dryfit.frameworks.own_launchers import clone_version
 from dryfit.frameworks.swift.program import OLD_RLHF, TRAINING, subcommand_of
 from dryfit.job.command import Command, Word
 from dryfit.options import Flag, Parsed, Schema, assumed, children, from_dataclasses, parse_config, parse_flags
@@ -37,7 +37,9 @@ _CLASSES = {
     "megatron rlhf": ("MegatronRLHFArguments",),
     "megatron export": ("MegatronExportArguments",),
 }
-_MODULES = ("swift.arguments", "swift.llm.argument", "swift.llm.utils.argument", "swift.megatron.arguments")
+_MODULES = ("swift.arguments", "swift.llm.argument", "swift.llm.utils.argument")
+_MEGATRON_MODULES = ("swift.megatron.arguments", "swift.megatron.argument")
+_TABLED = (*TRAINING, *OLD_RLHF, "infer")
 
 # The options that dryfit reads, with their latest defaults, for a job whose ms-swift is not at hand.
 _DEFAULTS: dict[str, object] = {
@@ -50,6 +52,11 @@ _DEFAULTS: dict[str, object] = {
     **dict.fromkeys(("per_device_train_batch_size", "per_device_eval_batch_size", "sequence_parallel_size"), 1),
     "torch_dtype": Flag("torch_dtype", type=str, choices=("bfloat16", "float16", "float32")),
     "rlhf_type": "dpo",
+    "learning_rate": float,
+    "weight_decay": 0.1,
+    "adam_beta2": 0.95,
+    "dataloader_num_workers": 1,
+    "vllm_mode": str,
     "eval_strategy": str,
     "gradient_checkpointing": True,
     "bnb_4bit_use_double_quant": True,
@@ -63,9 +70,17 @@ _DEFAULTS: dict[str, object] = {
 # The defaults that differed before each of these releases.
 _EARLIER: dict[str, dict[str, object]] = {
     "3.6": {"split_dataset_ratio": 0.01},
-    "3.2.2": {"gradient_accumulation_steps": 1},
-    "3.0": {"max_length": 2048, "gradient_accumulation_steps": None, "target_modules": ("DEFAULT",)},
+    "3.3": {"dataloader_num_workers": 0},
+    "3.2.2": {"gradient_accumulation_steps": 1, "adam_beta2": None},
+    "3.0": {
+        "max_length": 2048,
+        "max_grad_norm": None,
+        "dataloader_num_workers": 1,
+        "gradient_accumulation_steps": None,
+        "target_modules": ("DEFAULT",),
+    },
 }
+_RAY = Text("Megatron's Ray pipeline reads them with code of its own", "Megatron 的 Ray 流程用专门的代码读取它们")
 
 
 @dataclass(frozen=True)
@@ -88,16 +103,7 @@ class Invocation:
 
 def versions_of(environment: Environment) -> dict[str, Version | None]:
     versions = {name: environment.version(name) for name in ("ms-swift", *known.PACKAGES)}
-    return {**versions, "ms-swift": versions["ms-swift"] or _clone_version(environment)}
-
-
-def _clone_version(environment: Environment) -> Version | None:
-    path = environment.source("swift.version")
-    found = re.search(r"__version__ = '(.+)'", path.read_text("utf-8")) if path else None
-    try:
-        return Version(found[1]) if found else None
-    except InvalidVersion:
-        return None
+    return {**versions, "ms-swift": versions["ms-swift"] or clone_version(environment.source("swift.version"))}
 
 
 def invoke(command: Command, environment: Environment) -> Invocation:
@@ -110,17 +116,27 @@ def invoke(command: Command, environment: Environment) -> Invocation:
         command = replace(command, env={**variables, **command.env})
     written = {*config, *(_flag_name(word) for word in words if is_flag(word))}
     versions = versions_of(environment)
-    releases = known.possible_releases(versions, written if subcommand in (*TRAINING, "infer") else ())
+    releases = known.possible_releases(versions, written if subcommand in _TABLED else ())
     if subcommand in OLD_RLHF and not versions["ms-swift"]:
         releases = releases[:1] if releases[0].major == 2 else releases
 
-    schema = installed(subcommand, environment) or _tabled(subcommand, releases, versions["ms-swift"], environment)
-    options = _parse(config, words, schema, releases)
+    # Megatron's Ray pipeline reads a config of another shape, with code of its own.
+    piped = "megatron" in subcommand and "use_ray" in written
+    source = None if piped else installed(subcommand, environment)
+    schema = source or _tabled(subcommand, releases, versions["ms-swift"], environment)
+    tabled = releases if subcommand in _TABLED else ()
+    options = _parse(config, words, schema, tabled)
     if options.boolean("ignore_args_error").value:
-        options = _parse(config, words, replace(schema, lenient=True), releases)
+        options = _parse(config, words, replace(schema, lenient=True), tabled)
     outcomes = [*options.outcomes, *_form(command, subcommand, named, releases)]
-    if not any(flag.file for name, flag in schema.flags.items() if name == "dataset"):
+    if source is None and subcommand in _TABLED:
         outcomes.append(_assumption(releases, versions["ms-swift"]))
+    elif source is None:
+        reason = Text(
+            "dryfit has no table of them; --python reads the installed ones",
+            "dryfit 没有内置它们；使用 --python 可读取已安装的版本",
+        )
+        outcomes = [Skipped(Text(f"the options of {subcommand}", f"{subcommand} 的选项"), _RAY if piped else reason)]
     home = Origin("flag")
     if config and named and named.text:
         home = Origin("json" if named.text.endswith(".json") else "yaml", str(command.cwd / named.text))
@@ -149,7 +165,7 @@ def _config_word(words: tuple[Word, ...]) -> tuple[Word | None, tuple[Word, ...]
 
 def installed(subcommand: str, environment: Environment) -> Schema | None:
     names = _CLASSES.get("rlhf" if subcommand in OLD_RLHF else subcommand, ())
-    modules = [module for module in _MODULES if ("megatron" in module) == ("megatron" in subcommand)]
+    modules = _MEGATRON_MODULES if "megatron" in subcommand else _MODULES
     schemas = (from_dataclasses(environment, f"{module}:{name}") for module in modules for name in names)
     schema = next(filter(None, schemas), None)
     if schema and not schema.complete and subcommand in TRAINING:  # a clone, without transformers beside it
@@ -166,7 +182,7 @@ def _tabled(subcommand: str, releases: Sequence[Version], listed: Version | None
         if releases[-1] < Version(first):
             schema = schema.with_defaults(earlier)
     released = listed is not None and listed <= known.LATEST and not listed.is_devrelease
-    return replace(schema, complete=released and inherited.complete and subcommand in (*TRAINING, "infer"))
+    return replace(schema, complete=released and inherited.complete and subcommand in _TABLED)
 
 
 def _parse(
@@ -176,6 +192,8 @@ def _parse(
 
     def renamed(setting: Setting[object]) -> Fix | None:
         name = setting.name
+        if not releases:
+            return None
         if not known.takes(releases[-1], name):
             new = known.spelling(name, setting.value, releases[-1])
         elif name in inherited and schema.complete:

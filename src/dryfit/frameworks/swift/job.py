@@ -51,9 +51,9 @@ def build(run: Invocation, site: Site) -> tuple[Job, list[Outcome]]:
         model=_model(run),
     )
     model = Context(job, site).model if job.model.source.value else None
-    sequences = _sequences(run, job.task, model)
-    data, outcomes = datasets.read(run, job, sequences.max_length.value)
-    job = replace(job, sequences=sequences, data=data, unmodelled=_unmodelled(run, job))
+    job = replace(job, sequences=_sequences(run, job.task, model))
+    data, outcomes = datasets.read(run, job, model)
+    job = replace(job, data=data, unmodelled=_unmodelled(run, job))
     if run.subcommand not in (*TRAINING, *OLD_RLHF):
         tensor = run.options.integer("vllm_tensor_parallel_size", "tensor_parallel_size", "sglang_tp_size")
         parallel = Parallel(processes=job.command.processes, nodes=job.command.nodes)
@@ -254,6 +254,7 @@ def _parallel(run: Invocation, parallel: Parallel) -> Parallel:
         parallel,
         sequence=options.integer("sequence_parallel_size"),
         ring_attention=flat and not run.before("3.9"),
+        copies_kv_heads=False,
         tensor=tensor if tensor.value else parallel.tensor,
     )
 
@@ -351,7 +352,7 @@ def _unmodelled(run: Invocation, job: Job) -> str:
         ("quant_method",): (None, "bnb"),
     }
     unusual = [options.text(*names) for names, values in usual.items() if options.text(*names).value not in values]
-    switches = ("use_vllm", "use_galore", "use_dora", "use_ray", "lisa_activated_layers", "teacher_model")
+    switches = ("use_vllm", "use_galore", "use_dora", "use_ray", "lisa_activated_layers", "teacher_model", "optimizer")
     frozen = ("freeze_parameters", "freeze_parameters_ratio", "freeze_parameters_regex", "reward_model")
     unusual += [
         s.with_value(None)

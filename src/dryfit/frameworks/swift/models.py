@@ -1,19 +1,19 @@
-"""What ms-swift knows of a model by its name or type: above all, its template."""
+"""What ms-swift knows of a model by its name, type or architecture: above all, its template."""
 
 from __future__ import annotations
 
+import ast
 import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from dryfit.artifacts.environment import Environment
-
-_TEMPLATE = re.compile(r"TemplateType\.(\w+)")
+from dryfit.options.source import last_name
 
 # Without the source. The first match wins; None leaves it to the tokenizer's chat template.
 _BY_NAME = (
-    (r"vl|omni|audio|vision|math|qwen3.coder|distill|embedding|reranker|guard|qwen3[._-][5-9](?![\d.]*b)", None),
+    (r"vl|omni|audio|vision|math|qwen3.coder|distill|embedding|reranker|guard|qwen3[._][5-9](?![\d.]*b)", None),
     (r"qwen3.*thinking", "qwen3_thinking"),
     (r"qwen3.*(instruct|nothinking)", "qwen3_nothinking"),
     (r"qwen3", "qwen3"),
@@ -26,36 +26,49 @@ _BY_NAME = (
 
 @dataclass(frozen=True)
 class Registration:
-    """One `register_model` call. There are hundreds, so they are searched as text instead of being parsed."""
+    """One `register_model` call. There are hundreds, so they are searched as text and only the match is parsed."""
 
     model_type: str
-    multimodal: bool
     text: str
 
-    def template(self, name: str) -> str | None:
-        """A group of models may have its own; the type's is written last."""
-        group = next((part for part in self.text.split("ModelGroup(") if _lists(part, name)), "")
-        found = _TEMPLATE.findall(group)[:1] or _TEMPLATE.findall(self.text)[-1:]
-        return found[0] if found else None
+    def lists(self, model: str) -> bool:
+        return f"/{short_name(model).lower()}'" in self.text.lower()
+
+    def templates(self, model: str) -> list[str]:
+        """That of the model's group, else the type's own, else those of all its groups."""
+        call = ast.parse(self.text).body[0]
+        meta, *groups = (n for n in ast.walk(call) if last_name(n) in ("ModelMeta", "ModelGroup") and _arguments(n))
+        own = [group for group in groups if Registration("", ast.unparse(group)).lists(model)]
+        return _templates(own) or _templates([meta]) or _templates(groups)
 
 
-def _lists(text: str, name: str) -> bool:
-    return f"/{name.lower()}'" in text.lower()
+def _arguments(node: ast.AST) -> list[ast.expr]:
+    return [*node.args, *(keyword.value for keyword in node.keywords)] if isinstance(node, ast.Call) else []
+
+
+def _templates(calls: list[ast.AST]) -> list[str]:
+    members = (node for call in calls for node in _arguments(call) if isinstance(node, ast.Attribute))
+    return list(dict.fromkeys(node.attr for node in members if last_name(node.value).endswith("TemplateType")))
 
 
 def short_name(model: str) -> str:
     """`Qwen2.5-7B` of a hub id, a folder, or a snapshot in either hub's cache."""
     path = model.replace("\\", "/").rstrip("/")
-    cached = re.search(r"/models--.+?--(.+?)/snapshots/", path)
+    cached = re.search(r"/models(?:--|/)(?:[^/]+?--)?([^/]+)/snapshots/", path)
     return cached[1] if cached else path.rsplit("/", 1)[-1].replace("___", ".")
 
 
-def registered(model: str, model_type: str | None, environment: Environment) -> Registration | None:
+def registered(
+    model: str, model_type: str | None, architecture: str | None, environment: Environment
+) -> list[Registration]:
+    """The types that ms-swift would consider. It goes on only if there is one."""
     package = environment.source("swift.model.models") or environment.source("swift.llm.model.model")
     entries = _registrations(package.parent) if package else ()
     if model_type:
-        return next((entry for entry in entries if entry.model_type == model_type), None)
-    return next((entry for entry in entries if _lists(entry.text, short_name(model))), None)
+        return [entry for entry in entries if entry.model_type == model_type][:1]
+    named = [entry for entry in entries if entry.lists(model)][:1]
+    pattern = re.compile(rf"architectures=\[[^]]*'{re.escape(architecture or '')}'")
+    return named or [entry for entry in entries if architecture and pattern.search(entry.text)]
 
 
 def guess_template(model: str, model_type: str | None) -> str | None:
@@ -68,9 +81,9 @@ def guess_template(model: str, model_type: str | None) -> str | None:
 
 @cache
 def _registrations(folder: Path) -> tuple[Registration, ...]:
-    calls = (text for path in folder.glob("*.py") for text in path.read_text("utf-8").split("\nregister_model(")[1:])
-    found = ((re.search(r"(\w*)ModelType\.(\w+)", call), call) for call in calls)
-    return tuple(Registration(kind[2], kind[1] == "MLLM", call) for kind, call in found if kind)
+    texts = (path.read_text("utf-8") for path in sorted(folder.glob("*.py")))
+    calls = ("register_model(" + call for text in texts for call in text.split("\nregister_model(")[1:])
+    return tuple(Registration(found[1], call) for call in calls if (found := re.search(r"ModelType\.(\w+)", call)))
 
 
 def known_names(kind: str, environment: Environment) -> frozenset[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -11,13 +10,13 @@ from packaging.version import Version
 from dryfit.causes import defects
 from dryfit.causes import defects_swift as known
 from dryfit.context import Context
-from dryfit.edits import RemoveOption, Require, SetEnv, SetOption
+from dryfit.edits import Require
 from dryfit.frameworks.own_templates import check_markers
-from dryfit.frameworks.swift import datasets, models, templates
+from dryfit.frameworks.swift import choice, datasets, models, templates
 from dryfit.frameworks.swift.invocation import Invocation, versions_of
-from dryfit.frameworks.swift.job import gpus_per_rank
 from dryfit.frameworks.swift.program import TRAINING
-from dryfit.frameworks.trainer import conflict
+from dryfit.frameworks.swift.refusals import refusals, set_flag
+from dryfit.frameworks.trainer import conflicts
 from dryfit.job.spec import Job
 from dryfit.options.spelling import similar
 from dryfit.report import Checked, Evidence, Finding, Fix, Outcome, Skipped
@@ -37,9 +36,9 @@ def check(run: Invocation, context: Context) -> Iterator[Outcome]:
         yield Checked(OPTIONS)
         yield from _respelt(run)
         yield from _required(run, job)
-        yield from _conflicts(run, job)
-        yield from _devices(job)
-    if job.task != "other" and datasets.uses_chat_template(run):
+        yield from refusals(run, job)
+        yield from conflicts(job)
+    if job.task != "other":
         yield from _template(run, context)
 
 
@@ -135,22 +134,18 @@ def _bad_value(setting: Setting[object], release: str, fix: Fix) -> Finding:
     )
 
 
-def _set(setting: Setting[object], value: object) -> Fix:
-    return Fix(known.describe_edits([SetOption(setting, value)]), (SetOption(setting, value),))
-
-
 def _respelt(run: Invocation) -> Iterator[Finding]:
     for name, values in known.RESPELT.items():
         setting = run.options.text(name)
         if run.releases[0].major >= 3 and setting.value in values:
-            yield _bad_value(setting, known.describe(run.releases), _set(setting, values[setting.value]))
+            yield _bad_value(setting, known.describe(run.releases), set_flag(setting, values[setting.value]))
 
 
 def _names(run: Invocation) -> Iterator[Finding]:
     for flag, kind in (("template", "template"), ("model_type", "model")):
         setting = run.options.text(flag)
         names = models.known_names(kind, run.environment) if setting.value else frozenset()
-        if names and setting.value not in names and not datasets.is_extended(run):
+        if names and setting.value not in names and not choice.is_extended(run):
             near = similar(setting.value or "", names)
             listed = ", ".join(near) or Text("the documentation's list", "文档中的列表")
             advice = join([Text(f"choose a {flag} from: ", f"从中选择 {flag}："), listed], "")
@@ -173,97 +168,32 @@ def _required(run: Invocation, job: Job) -> Iterator[Finding]:
             )
 
 
-def _conflicts(run: Invocation, job: Job) -> Iterator[Finding]:
-    options, method, attention = run.options, job.method.value, run.options.text("attn_impl")
-    flat = next((s for s in map(options.boolean, ("packing", "padding_free")) if s.value), None)
-    if flat and run.releases[0] >= Version("3.5") and attention.known and "flash" not in (attention.value or ""):
-        message = Text(f"{flat.name} needs flash attention", f"{flat.name} 需要 flash attention")
-        off = conflict(message, flat, fix=SetOption(flat, False))
-        yield replace(
-            off, evidence=(*off.evidence, Evidence.of(attention)), fixes=(*off.fixes, _set(attention, "flash_attn"))
-        )
-    if flat and run.releases[0] >= Version("3.7") and method in ("cpo", "orpo", "simpo", "rm", "ppo"):
-        message = Text(f"{method} cannot use {flat.name}", f"{method} 不支持 {flat.name}")
-        yield conflict(message, flat, job.method, fix=SetOption(flat, False))
-    reference = options.text("ref_model")
-    if reference.value and method and (job.lora or method in ("cpo", "orpo", "simpo")) and run.releases[0].major >= 4:
-        message = Text("ref_model is refused with LoRA, CPO and ORPO", "LoRA、CPO 和 ORPO 不接受 ref_model")
-        yield conflict(message, reference, job.method, fix=RemoveOption(reference))
-    lazy, streaming, steps = (
-        options.boolean("lazy_tokenize"),
-        options.boolean("streaming"),
-        options.integer("max_steps"),
-    )
-    if lazy.value and streaming.value and run.releases[0].major >= 4:
-        message = Text("lazy_tokenize cannot be used with streaming", "lazy_tokenize 不能与 streaming 同时使用")
-        yield conflict(message, lazy, streaming, fix=RemoveOption(lazy))
-    if streaming.value and steps.known and (steps.value or -1) < 0:
-        message = Text(
-            "a stream has no length, so streaming needs max_steps", "流式数据没有长度，streaming 需要 max_steps"
-        )
-        yield conflict(message, streaming, steps, fix=SetOption(streaming, False))
-    vllm, mode = options.boolean("use_vllm"), options.text("vllm_mode")
-    if (
-        method in ("grpo", "gkd")
-        and vllm.value
-        and mode.known
-        and not mode.value
-        and run.releases[0] >= Version("3.12")
-    ):
-        message = Text("use_vllm needs a vllm_mode", "use_vllm 需要同时设置 vllm_mode")
-        yield conflict(message, vllm, mode, fix=SetOption(mode, "colocate"))
-    truncation = options.text("truncation_strategy")
-    if method == "grpo" and truncation.value in ("right", "split") and run.releases[0].major >= 4:
-        message = Text("GRPO can only cut prompts on the left, or drop them", "GRPO 只能从左侧截断提示，或将其丢弃")
-        yield conflict(message, truncation, job.method, fix=SetOption(truncation, "left"))
-    if run.options.get("deepspeed").value and run.options.get("fsdp").given:
-        message = Text("DeepSpeed and FSDP are both on", "DeepSpeed 和 FSDP 同时开启")
-        yield conflict(message, options.get("deepspeed"), options.get("fsdp"), fix=RemoveOption(options.get("fsdp")))
-
-
-def _devices(job: Job) -> Iterator[Finding]:
-    share, ranks = gpus_per_rank(job), job.parallel.processes
-    sharded = job.parallel.engine != "ddp"
-    if share is None or share <= 1 or (share.is_integer() and not sharded):
-        return
-    visible = round(share * (ranks.value or 1))
-    uneven = Text(
-        "ms-swift deals the visible GPUs out evenly among its ranks.", "ms-swift 会把可见的 GPU 平均分给各进程。"
-    )
-    spread = Text(
-        "With two or more GPUs for each rank, ms-swift spreads the model over them, which DeepSpeed and FSDP refuse.",
-        "每个进程分到两块以上 GPU 时，ms-swift 会把模型分布到这些 GPU 上，而 DeepSpeed 和 FSDP 不允许这样做。",
-    )
-    devices = [setting for name, setting in job.command.env.items() if name.endswith("VISIBLE_DEVICES")]
-    edits = () if job.command.launcher else (SetEnv("NPROC_PER_NODE", str(visible)),)
-    yield Finding(
-        cause="incompatible-options" if share.is_integer() else "gpu-assignment",
-        message=Text(
-            f"{visible} GPUs are visible, but the number of ranks is {ranks.value}",
-            f"可见 GPU 有 {visible} 块，而进程数是 {ranks.value}",
-        ),
-        explanation=spread if share.is_integer() else uneven,
-        facts={"value": ranks.value, "limit": visible},
-        evidence=tuple(map(Evidence.of, (*devices, ranks))),
-        fixes=(
-            Fix(
-                Text(
-                    f"start {visible} ranks: NPROC_PER_NODE={visible}",
-                    f"启动 {visible} 个进程：NPROC_PER_NODE={visible}",
-                ),
-                edits,
-                Text("each step sees more records", "每一步处理的样本变多"),
-            ),
-        ),
-    )
-
-
 def _template(run: Invocation, context: Context) -> Iterator[Outcome]:
+    if choice.is_extended(run):
+        return
+    chosen = choice.choose(run, context.job.model.source.value, context.model)
     setting = run.options.text("template", "template_type")
-    name, sure = datasets.template_name(run, context.job.model.source.value)
-    if name and sure and not datasets.is_extended(run):
-        template = templates.find(name, run.release, run.environment)
-        texts = {other: known_one.text for other, known_one in templates.COMMON.items() if other != name}
-        yield from check_markers(
-            setting, {**texts, name: template.text} if template else texts, name, context.tokenizer
-        )
+    if len(chosen.model_types) > 1 and not run.options.get("adapters").given:
+        own = context.model.config.get("model_type") if context.model else None
+        yield _ambiguous(run.options.text("model_type"), chosen.model_types, own, context.job)
+    elif len(chosen.templates) > 1 and not run.options.get("adapters").given:
+        yield _ambiguous(setting, chosen.templates, None, context.job)
+    elif (name := chosen.template) and not chosen.guessed and datasets.uses_chat_template(run):
+        found = {**templates.COMMON, name: templates.find(name, run.release, run.environment)}
+        texts = {key: template.text for key, template in found.items() if template}
+        yield from check_markers(setting, texts, name, context.tokenizer)
+
+
+def _ambiguous(setting: Setting[str], candidates: list[str], best: object, job: Job) -> Finding:
+    name, listed = setting.name, ", ".join(candidates[:12]) + ", …" * (len(candidates) > 12)
+    return Finding(
+        cause="model-unsupported",
+        message=Text(
+            f"ms-swift does not know this model by name, and {len(candidates)} values of {name} fit it",
+            f"ms-swift 不认识该模型的名称，而有 {len(candidates)} 个 {name} 与之相符",
+        ),
+        explanation=Text(f"It stops and asks for one of: {listed}.", f"它会停止并要求从中指定一个：{listed}。"),
+        facts={"flag": name, "candidates": candidates},
+        evidence=(Evidence.of(job.model.source), Evidence.of(setting)),
+        fixes=(set_flag(setting, best) if best in candidates else Fix(Text(f"add --{name}", f"加上 --{name}")),),
+    )

@@ -1,12 +1,12 @@
-"""Token ids and labels against ms-swift's own preprocessing."""
+"""Token ids, labels and refusals against ms-swift's own argument parser and preprocessing."""
 
 import json
 from pathlib import Path
 
 import pytest
 
-from tests.support import envs, oracle
-from tests.support.conversations import TEXTS, TOOLS, conversations, encoded_rows, shown
+from tests.support import cli, envs, oracle
+from tests.support.conversations import TEXTS, TOOLS, assert_same_rows, conversations, encoded_rows
 from tests.support.models import write_jsonl, write_model
 from tests.support.packages import write_requirements
 from tests.support.swift import SFT, chat, words
@@ -92,8 +92,27 @@ CASES |= {name: ("sft", "plain", {"template": name}) for name in FROM_SOURCE}
 OLD_CASES = ["qwen", "qwen2_5", "llama3", "llama3_2", "gemma", "alpaca", "sharegpt", "delete", "left", "dpo", "orpo"]
 
 
+# The subcommand, the flags, dryfit's cause, and a part of the real error.
+REFUSED = {
+    "renamed": ("sft", {"train_type": "lora"}, "unknown-flag", "--train_type"),
+    "no such template": ("sft", {"template": "qwen25"}, "unknown-flag", "not in"),
+    "no such type": ("sft", {"model_type": "llama3"}, "unknown-flag", "not in"),
+    "no type": ("sft", {"model_type": None}, "model-unsupported", "match `model_type`"),
+    "no template": ("sft", {"template": None}, "model-unsupported", "match `template_type`"),
+    "no data": ("sft", {"dataset": None}, "dataset-not-found", "input the training dataset"),
+    "both halves": ("sft", {"bf16": "true"}, "incompatible-options", "At most one of fp16 and bf16"),
+    "packing": ("sft", {"packing": "true"}, "incompatible-options", "requires a flash attention"),
+    "lazy": ("sft", {"lazy_tokenize": "true", "streaming": "true", "max_steps": 1}, "incompatible-options", "lazy"),
+    "reference": ("rlhf", {"ref_model": "tiny"}, "incompatible-options", "does not require a ref_model"),
+    "cpo split": ("rlhf", {"rlhf_type": "cpo", "sequence_parallel_size": 2}, "sequence-parallel-mismatch", "support"),
+    "cut prompts": ("rlhf", {"rlhf_type": "grpo", "truncation_strategy": "right"}, "incompatible-options", "GRPO"),
+    "groups": ("rlhf", {"rlhf_type": "grpo", "num_generations": 7}, "batch-size-arithmetic", "divisible"),
+    "strict": ("sft", {"dataset": "odd.jsonl", "strict": "true"}, "dataset-schema", "AssertionError"),
+}
+
+
 def argv(name):
-    subcommand, data, flags = CASES[name]
+    subcommand, data, flags = CASES.get(name) or (REFUSED[name][0], "pairs", REFUSED[name][1])
     chosen = {
         **SFT,
         "dataset": f"{data}.jsonl",
@@ -116,7 +135,7 @@ def folder(tmp_path_factory):
     saved["post_processor"] = {
         "type": "TemplateProcessing",
         "single": template,
-        "pair": template,
+        "pair": [*template, {"Sequence": {"id": "B", "type_id": 0}}],
         "special_tokens": special,
     }
     (with_bos / "tokenizer.json").write_text(json.dumps(saved))
@@ -136,13 +155,12 @@ def ask(folder, names, environment):
 
 @pytest.fixture(scope="module")
 def real(folder):
-    return ask(folder, list(CASES), "swift")
+    return ask(folder, [*CASES, *REFUSED], "swift")
 
 
 def assert_same(expected, name, folder, **options):
     rows, margin, context = encoded_rows(argv(name), folder, **options)
-    assert expected
-    assert shown(rows, context.tokenizer) == shown(expected, context.tokenizer)
+    assert_same_rows(rows, expected, context.tokenizer)
     return margin
 
 
@@ -162,7 +180,19 @@ def test_an_unknown_template_is_approximated_with_a_margin(folder, real):
     assert 0 < abs(ours - theirs) / theirs <= margin
 
 
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_ms_swift_refuses_is_an_error(name, folder, real):
+    *_, cause, words = REFUSED[name]
+    assert words in real[name]
+    assert set(cli.check("--python", envs.python("swift"), "--", *argv(name), cwd=folder).causes) == {cause}
+
+
+@pytest.fixture(scope="module")
+def old(folder):
+    return ask(folder, OLD_CASES, "swift-3.4.1")
+
+
 @pytest.mark.releases
-def test_rows_equal_those_of_3_4_1(folder):
-    for name, expected in ask(folder, OLD_CASES, "swift-3.4.1").items():
-        assert_same(expected, name, folder, python=envs.python("swift-3.4.1"))
+@pytest.mark.parametrize("name", OLD_CASES)
+def test_rows_equal_those_of_3_4_1(name, folder, old):
+    assert_same(old[name], name, folder, python=envs.python("swift-3.4.1"))

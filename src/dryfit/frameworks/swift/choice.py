@@ -1,0 +1,67 @@
+"""How ms-swift settles on a model type and a template where the job names none."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dryfit.artifacts.model import Model
+from dryfit.errors import Unreadable
+from dryfit.frameworks.swift import models
+from dryfit.frameworks.swift.invocation import Invocation
+
+
+@dataclass(frozen=True)
+class Choice:
+    model_types: list[str]  # the candidates; with more than one of either kind, ms-swift stops and asks
+    templates: list[str]
+    guessed: bool = False  # from the model's name, for want of ms-swift's source
+
+    @property
+    def template(self) -> str | None:
+        return self.templates[0] if len(self.templates) == 1 else None
+
+
+def choose(run: Invocation, name: str | None, model: Model | None) -> Choice:
+    saved = _saved_arguments(model)
+    model_type = run.options.text("model_type").value or saved.get("model_type")
+    architecture = next(iter(model.config.get("architectures") or ()), None) if model else None
+    entries = models.registered(name or "", model_type, str(architecture or ""), run.environment)
+    types = [entry.model_type for entry in entries]
+    given = run.options.text("template", "template_type")
+    if given.given and given.value != "AUTO":
+        return Choice(types, [given.value.replace("-", "_")] if given.value else [])
+    if isinstance(saved.get("template"), str):
+        return Choice(types, [saved["template"]])
+    if entries:
+        return Choice(types, entries[0].templates(name or "") if len(entries) == 1 else [])
+    guess = models.guess_template(name or "", str(model_type or ""))
+    return Choice(types, [guess] if guess else [], guessed=True)
+
+
+def _saved_arguments(model: Model | None) -> dict[str, Any]:
+    """What an earlier run of ms-swift left beside its checkpoint."""
+    try:
+        return (model.files.json("args.json") if model and model.files.local("args.json") else None) or {}
+    except Unreadable:
+        return {}
+
+
+def plugins_call(run: Invocation, function: str) -> bool:
+    """Whether a plugin of the user's may call `function`."""
+    for name in ("external_plugins", "custom_register_path"):
+        setting = run.options.texts(name)
+        paths = [run.command.cwd / path for path in setting.value or ()]
+        if (setting.given and not setting.known) or any(_mentions(p, function) for p in paths):
+            return True
+    return False
+
+
+def _mentions(path: Path, name: str) -> bool:
+    return not path.is_file() or name.encode() in path.read_bytes()
+
+
+def is_extended(run: Invocation) -> bool:
+    """Whether the job may bring model types or templates of its own."""
+    return plugins_call(run, "register_template") or plugins_call(run, "register_model")

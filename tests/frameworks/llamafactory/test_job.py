@@ -1,0 +1,150 @@
+"""Configs and commands as `Job`s, and the rules that no real run is needed for."""
+
+import json
+
+import pytest
+
+from dryfit.api.load import load
+from dryfit.api.options import Options
+from tests.support import cli, envs
+from tests.support.llamafactory import ALPACA, SFT, write_job
+
+CLI = "llamafactory-cli train train.yaml"
+FLAGS = " ".join(f"--{name} {value}" for name, value in SFT.items())
+
+
+def job_of(folder, command=CLI):
+    return load(command, Options(cwd=folder, requirements=folder / "requirements.txt")).jobs[0].context.job
+
+
+def check(folder, command=CLI):
+    return cli.check("-", "--requirements", "requirements.txt", cwd=folder, stdin=command)
+
+
+@pytest.mark.parametrize(
+    ("command", "task", "world"),
+    [
+        ("train.yaml", "sft", None),
+        ("train.json", "sft", None),
+        (f"CUDA_VISIBLE_DEVICES=0,1,2 {CLI}", "sft", 3),
+        (f"CUDA_VISIBLE_DEVICES=0 NPROC_PER_NODE=2 {CLI}", "sft", 1),
+        (f"FORCE_TORCHRUN=1 NNODES=2 NPROC_PER_NODE=4 {CLI} stage=pt", "pretrain", 8),
+        (f"CUDA_VISIBLE_DEVICES=0 lmf train {FLAGS}", "sft", 1),
+        ("torchrun --nproc_per_node 2 src/train.py train.yaml", "sft", 2),
+        (f"deepspeed --num_gpus 4 src/train.py {FLAGS}", "sft", 4),
+        ("llamafactory-cli export train.yaml", "other", None),
+        ("USE_V1=1 llamafactory-cli sft train.yaml", "other", None),
+    ],
+)
+def test_every_way_of_starting_it(tmp_path, command, task, world):
+    write_job(tmp_path)
+    (tmp_path / "train.json").write_text(json.dumps(SFT))
+    job = job_of(tmp_path, command)
+    assert (job.framework, job.task, job.parallel.world_size) == ("llama-factory", task, world)
+
+
+def test_another_projects_train_py_is_not_taken_for_it(tmp_path):
+    write_job(tmp_path)
+    (tmp_path / "train.py").write_text("print('mine')\n")
+    assert check(tmp_path, f"python train.py {FLAGS}").json["job"]["framework"] != "llama-factory"
+
+
+def test_a_healthy_job_has_no_findings(tmp_path):
+    write_job(tmp_path, bf16=True, learning_rate=1e-4, overwrite_output_dir=True, val_size=0.1, eval_strategy="steps")
+    result = check(tmp_path, f"CUDA_VISIBLE_DEVICES=0,1 {CLI}")
+    assert (result.json["verdict"], result.json["findings"]) == ("pass", [])
+
+
+@pytest.mark.parametrize(
+    ("version", "options", "expected"),
+    [
+        ("0.9.5", {"bf16": True}, ("auto", True, False)),
+        ("0.9.3", {"bf16": True}, ("bfloat16", True, False)),
+        ("0.9.5", {"finetuning_type": "full", "pure_bf16": True, "stage": "kto"}, ("auto", False, True)),
+        ("0.9.5", {"finetuning_type": "full", "stage": "dpo", "pref_loss": "simpo"}, ("auto", True, False)),
+    ],
+)
+def test_the_job_holds_what_each_release_computes(tmp_path, version, options, expected):
+    write_job(tmp_path, versions=[f"llamafactory=={version}"], **options)
+    job = job_of(tmp_path)
+    assert (job.model.dtype.value, job.training.upcasts_trained, job.training.reference_model) == expected
+    assert job.training.checkpointing.value
+
+
+ONE = f"CUDA_VISIBLE_DEVICES=0 {CLI}"
+ZERO3 = {"deepspeed": "zero3.json"}
+
+
+@pytest.mark.parametrize(
+    ("command", "options", "causes"),
+    [
+        (ONE, ZERO3, ["env-var-missing"]),
+        (f"FORCE_TORCHRUN=1 {ONE}", ZERO3, []),
+        (CLI, {**ZERO3, "pure_bf16": True}, ["incompatible-options"]),
+        ("CUDA_VISIBLE_DEVICES=0,1 python src/train.py train.yaml", {}, ["gpu-assignment"]),
+        ("CUDA_VISIBLE_DEVICES=0 python src/train.py train.yaml", {}, []),
+        (CLI, {"do_train": None}, ["nothing-trained"]),
+        (CLI, {"dataset": None}, ["dataset-not-found"]),
+        (CLI, {"template": "llama3"}, ["token-id-out-of-range"]),
+        (CLI, {"template": "llama3", "resize_vocab": True}, []),
+        (CLI, {"add_special_tokens": "<a>,<b>"}, []),
+        (CLI, {"add_special_tokens": "<a>", "additional_target": "norm"}, ["new-tokens-frozen"]),
+        (CLI, {"lora_target": "q_proj, W_pack"}, []),
+        (CLI, {"lora_target": "W_pack"}, ["lora-target-missing"]),
+        (CLI, {"cutoff_len": 8}, ["answer-truncated"]),
+        (f"{CLI} cutoff_len=512", {"cutoff_len": 8}, []),
+        (f"ALLOW_EXTRA_ARGS=1 {CLI}", {"mine": 1}, []),
+        (CLI, {"stage": "kto"}, ["dataset-schema"]),
+    ],
+)
+def test_each_fault_beside_a_healthy_twin(tmp_path, command, options, causes):
+    write_job(tmp_path, **options)
+    (tmp_path / "zero3.json").write_text(json.dumps({"zero_optimization": {"stage": 3}}))
+    assert check(tmp_path, command).causes == causes
+
+
+def test_its_own_version_checks(tmp_path):
+    write_job(tmp_path, versions=["llamafactory==0.9.3", "transformers==4.52.0"])
+    assert check(tmp_path).finding("package-version-mismatch")["facts"]["package"] == "transformers"
+    assert check(tmp_path, f"DISABLE_VERSION_CHECK=1 {CLI}").causes == []
+
+
+def test_its_orpo_does_not_use_trls_trainer(tmp_path):
+    pairs = [{**record, "worse": "No."} for record in ALPACA]
+    entry = {"ranking": True, "columns": {"prompt": "instruction", "chosen": "output", "rejected": "worse"}}
+    write_job(tmp_path, pairs, entry, ["trl==0.16.1"], stage="dpo", pref_loss="orpo")
+    assert check(tmp_path, f"CUDA_VISIBLE_DEVICES=0,1 {CLI}").causes == []
+
+
+def conversation(*turns, **others):
+    return {"conversations": [{"from": role, "value": text} for role, text in turns], **others}
+
+
+def test_roles_out_of_order_are_counted_and_placed(tmp_path):
+    good, swapped = conversation(("human", "q"), ("gpt", "a")), conversation(("gpt", "a"), ("human", "q"))
+    write_job(tmp_path, [good, good, swapped, good], {"formatting": "sharegpt"})
+    finding = check(tmp_path).finding("dataset-schema")
+    assert (finding["severity"], finding["facts"]["count"]) == ("warning", 1)
+    assert 3 in [place.get("record") for place in finding["evidence"]]
+
+
+@pytest.mark.parametrize(
+    ("text", "image", "causes"),
+    [
+        ("<image>What is it?", "cat.png", []),
+        ("What is it?", "cat.png", ["media-token-mismatch"]),
+        ("<image>What is it?", "dog.png", ["dataset-not-found"]),
+        ("<image>What is it?", "/on/the/cluster/dog.png", []),
+    ],
+)
+def test_placeholders_against_media_files(tmp_path, text, image, causes):
+    entry = {"formatting": "sharegpt", "columns": {"messages": "conversations", "images": "images"}}
+    write_job(tmp_path, [conversation(("human", text), ("gpt", "A cat."), images=[image])], entry, template="qwen2_vl")
+    (tmp_path / "data" / "cat.png").touch()
+    assert check(tmp_path).causes == causes
+
+
+def test_0_9_5_cannot_open_a_json_config(tmp_path):
+    write_job(tmp_path)
+    (tmp_path / "train.json").write_text(json.dumps(SFT))
+    assert cli.check("train.json", "--python", envs.python("llamafactory"), cwd=tmp_path).causes == ["config-invalid"]
