@@ -356,3 +356,14 @@ def test_a_rank_that_caught_an_error_and_never_came_back():
 def test_a_rank_in_another_collective_is_blamed():
     finding = root(timeout(0) + timeout(1, sequence=811) + timeout(2))
     assert (finding.cause, finding.facts["rank"]) == ("collective-timeout", 1)
+
+
+def test_a_loss_scale_at_its_floor_is_an_error_though_the_job_goes_on():
+    skipped = "[INFO] [deepspeed] OVERFLOW! Rank 0 Skipping step. Attempted loss scale: {}, reducing to {}\n"
+    assert root(skipped.format(1, 1) + steps(1, 5) + FINISH).cause == "fp16-overflow"
+    assert diagnose(skipped.format(131072, 65536) + skipped.format(2, 1) + steps(1, 5)).verdict == "pass"
+
+
+@pytest.mark.parametrize("line", ["Error: cannot lock the file", "run.sh: line 1: 1108 Abort trap: 6  ./finetune"])
+def test_a_native_programs_last_words_are_a_failure(line):
+    assert root(steps(1, 3) + line).cause == "unknown"

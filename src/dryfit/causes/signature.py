@@ -12,9 +12,10 @@ from dryfit.report import Confidence
 # cause:    names the fault.
 # disguise: several faults end this way, so it gives way to any that is named.
 # echo:     follows from a failure elsewhere, and is the cause only where nothing else failed.
+# lasting:  the job goes on after it, but no longer trains.
 # warning:  the job goes on after it, and trains something wrong.
 # harmless: looks like a failure and is none.
-Role = Literal["cause", "disguise", "echo", "warning", "harmless"]
+Role = Literal["cause", "disguise", "echo", "lasting", "warning", "harmless"]
 
 _HOLE = re.compile(r"(\{\w+\}|…)")
 _WORDS = ("{name}", "{path}")

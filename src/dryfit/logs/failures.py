@@ -21,7 +21,7 @@ _SHRUGGED_OFF = re.compile(
 _DEVICE_ERROR = re.compile(
     r"(?i)(?:CUDA|HIP|NPU|cuDNN)[ _]?(?:driver |function )?error|CUBLAS_STATUS|device-side assert"
 )
-_ROLES: tuple[Role, ...] = ("harmless", "cause", "warning", "disguise", "echo")
+_ROLES: tuple[Role, ...] = ("harmless", "cause", "lasting", "warning", "disguise", "echo")
 _NEARBY = 3  # frames that a signature's `at` looks at
 
 

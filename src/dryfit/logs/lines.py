@@ -57,7 +57,7 @@ _RANKS = tuple(
 _WRITER = re.compile(r"\[(?:rank|default) ?\d+\]|pid=\d+|\[\d+,\d+\]<|^ *[\w.-]+:(?= |$)(?<=\d:)(?<!:\d\d:)")
 _TIME = re.compile(rf"(?:(\d?\d)[-/]?(\d\d)[T _])?({_CLOCK})")
 _WARNING = re.compile(r"\bWARN(?:ING)?\b|Warning: |^\s*(?i:warn(?:ing)?)\b|(?:^|[\[ ])W(?:\d{3,4})? \S|警告")
-_ERROR = re.compile(r"\b(?:ERROR|CRITICAL|FATAL)\b|(?:^|\[)[EF](?:\d{3,4})? \S")
+_ERROR = re.compile(r"\b(?:ERROR|CRITICAL|FATAL)\b|(?:^|\[)[EF](?:\d{3,4})? \S|^(?:\S+: )?(?i:error|fatal)!? ?:")
 _UNDERSTATED = re.compile(r"NCCL WARN|death signal|closing signal")  # logged as warnings, though the job ends
 _RAISED = re.compile(EXCEPTION + ":")
 _INFO = re.compile(r"\b(?:INFO|DEBUG)\b|(?:^|\[)I\d{3,4} ")

@@ -99,6 +99,8 @@ def _weight(failure: Failure) -> Weight:
     known = failure.cause != "unknown"
     if role == "warning" or failure.event.aside:
         return Weight.PASSED
+    if role == "lasting":
+        return Weight.DISGUISE
     aside = kind == "line" or any(frame.file.endswith("/threading.py") for frame in failure.frames[:1])
     if failure.after_finish and aside and not known and not failure.ends_process:
         return Weight.PASSED  # workers and loggers complain as they are shut down
