@@ -14,7 +14,6 @@ BASE = {
     "learning_rate": 0.0002,
     "num_epochs": 1,
     "bf16": False,
-    "dataset_num_proc": 1,
     "output_dir": "out",
 }
 

@@ -43,7 +43,7 @@ def _sizes(context: Context, kind: Text, setting: Setting[int], size: int) -> It
     heads = model.number("heads") if model else None
     kv_heads = model.number("kv_heads") if model else None
     if kind is SEQUENCE and job.parallel.ring_attention:
-        heads = kv_heads = size
+        heads = kv_heads = 0  # which any size divides
     if world is None:
         yield Skipped(SIZES, UNKNOWN_RANKS)
     if heads is None or kv_heads is None:
@@ -53,7 +53,7 @@ def _sizes(context: Context, kind: Text, setting: Setting[int], size: int) -> It
 
     def shares(count: int | None, among: int) -> bool:
         """Key-value heads may also be copied, if every one is copied equally often."""
-        return count is None or count % among == 0 or among % count == 0
+        return count is None or count % among == 0 or (among % count == 0 and job.parallel.copies_kv_heads)
 
     bound = gcd(world or size, heads or 0)
     best = max(n for n in range(1, size + 1) if bound % n == 0 and shares(kv_heads, n))

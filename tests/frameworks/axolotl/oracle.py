@@ -13,6 +13,7 @@ def answer(path):
     os.chdir(os.path.dirname(path))  # noqa: PTH120
     try:
         config = load_cfg(path)
+        config.dataset_num_proc = None  # even one worker imports torch anew for each step
         tokenizer = load_tokenizer(config)
         if config.rl:
             pairs = prepare_preference_datasets(config, tokenizer)[0]

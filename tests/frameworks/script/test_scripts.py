@@ -33,7 +33,8 @@ if __name__ == "__main__":
 """
 PLAIN = """\
 from datasets import load_dataset
-from transformers import AutoModelForCausalLM, AutoTokenizer, DataCollatorForLanguageModeling, Trainer, TrainingArguments
+from transformers import AutoModelForCausalLM, AutoTokenizer, DataCollatorForLanguageModeling
+from transformers import Trainer, TrainingArguments
 tokenizer = AutoTokenizer.from_pretrained("gpt2")
 tokenizer.pad_token = tokenizer.eos_token
 model = AutoModelForCausalLM.from_pretrained("gpt2")
@@ -79,6 +80,7 @@ FAULTS = {
     "model": (SFT, '"smol"', '"./smoll"', "model-not-found"),
     "no-pad": (PLAIN, "tokenizer.pad_token = tokenizer.eos_token", "", "pad-token-missing"),
     "positions": (PLAIN, "max_length=64", "max_length=65", "position-out-of-range"),
+    "masked": (PLAIN, 'rows["text"]', '[text + tokenizer.eos_token for text in rows["text"]]', "eos-not-learned"),
     "column": (PLAIN, '["text"]', '["content"]', "dataset-schema"),
     "generate": (GENERATE, "=60", "=61", "position-out-of-range"),
     "marker": (UNSLOTH, "<|im_start|>assistant", "<|start_header_id|>assistant", "all-labels-masked"),
@@ -142,6 +144,38 @@ def test_the_automatic_fix_mends_it(folder, tmp_path, name):
     assert (
         dryfit("fix", "--requirements", "requirements.txt", "train.py", "--out", tmp_path / "o", cwd=folder).code == 0
     )
+
+
+def adapted(before="", kwargs=None):
+    """PLAIN, with LoRA and gradient checkpointing."""
+    lora = f"import peft\n{before}\nmodel = peft.get_peft_model(model, peft.LoraConfig(r=2))\ndata = load"
+    options = f"gradient_checkpointing=True, gradient_checkpointing_kwargs={kwargs}, max_steps=1, report_to=[]"
+    return changed(changed(PLAIN, "data = load", lora), '"out"', f'"out", {options}')
+
+
+GRADIENTS = [
+    (adapted(), True),
+    (adapted("model.enable_input_require_grads()"), False),
+    (adapted("model.gradient_checkpointing_enable()"), False),
+    (adapted(kwargs={"use_reentrant": False}), False),
+]
+
+
+@pytest.mark.parametrize(("script", "fails"), GRADIENTS, ids=range(len(GRADIENTS)))
+def test_a_frozen_embedding_under_reentrant_checkpointing(folder, tmp_path, script, fails):
+    (folder / "train.py").write_text(script, "utf-8")
+    old = write_requirements(tmp_path, "transformers==4.51.3")
+    assert check("--requirements", old, "train.py", cwd=folder).causes == ["no-trainable-path"] * fails
+    assert checked(folder, script).code == 0
+
+
+@pytest.mark.releases
+def test_the_real_trainer_has_no_gradient_exactly_then(folder):
+    for index, (script, _) in enumerate(GRADIENTS):
+        (folder / f"lora{index}.py").write_text(script, "utf-8")
+    answers = trl.real(folder, [f"python lora{index}.py" for index in range(len(GRADIENTS))], "trl-0.24", train=True)
+    said = "RuntimeError: element 0 of tensors does not require grad and does not have a grad_fn"
+    assert answers == [{"error": said} if fails else {} for _, fails in GRADIENTS]
 
 
 def test_a_flag_reaches_the_call_and_is_pointed_at(folder):

@@ -1,6 +1,8 @@
 """Ids and labels against those of TRL's own scripts and collators."""
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.support import envs, trl
 
@@ -111,3 +113,33 @@ def test_rows_equal_an_older_releases(folder, release, environment):
     asked = commands(release)
     answers = trl.real(folder, asked, environment, release)
     assert differences(folder, asked, answers, pins=[f"trl=={release}"]) == []
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers(-200, 200) | st.sampled_from(["", "user", "assistant", "你好 ", "[]"]),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(
+            st.sampled_from(["role", "content", "from", "value", "tool_calls", "messages"]), inner, max_size=3
+        )
+    ),
+    max_leaves=8,
+)
+FIELDS = (
+    "messages conversations prompt completion chosen rejected label text tools chat_template_kwargs input_ids labels"
+)
+
+
+@pytest.fixture(scope="module")
+def encoders(folder):
+    asked = [(command, release) for release in ("0.13.0", "0.17.0", "1.21.0") for command in commands(release)]
+    contexts = [trl.read_job(command, folder, f"trl=={release}") for command, release in asked]
+    return {context.job.data[0].encoder for context in contexts}, contexts[0].tokenizer
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.sampled_from(sorted({case[2] for case in CASES})), st.sampled_from(FIELDS.split()), VALUES)
+def test_a_record_with_any_value_is_encoded_or_rejected(encoders, kind, field, value):
+    for encoder in encoders[0]:
+        encoded = encoder.encode([{**trl.records(kind, 1)[0], field: value}], encoders[1])
+        assert encoded.rows or encoded.rejections

@@ -117,6 +117,8 @@ def test_the_automatic_fix_mends_it(folder, tmp_path, name):
     ("release", "flags", "causes"),
     [
         ("0.13.0", "--max_seq_length 512 --torch_dtype bfloat16", ["eos-not-learned"]),
+        ("0.13.0", "--packing --max_seq_length 512", []),
+        ("0.13.0", "--packing --max_seq_length 8192", ["dataset-empty"]),
         ("0.15.2", "--max_length 512", ["unknown-flag", "eos-not-learned"]),
         ("0.16.0", "", ["eos-not-learned"]),
         ("0.16.1", "--max_seq_length 512", []),
@@ -167,6 +169,17 @@ def test_the_job_holds_what_memory_depends_on(
 def test_the_ranks_that_the_command_line_starts(folder, command, world):
     result = checked(command, folder, "trl==1.21.0")
     assert (result.json["job"]["world_size"], result.code) == (world, 0)
+
+
+@pytest.mark.parametrize(("release", "ignored"), [("0.24.0", True), ("0.26.2", False)])
+def test_a_loading_option_that_the_script_ignores(folder, release, ignored):
+    result = checked(f"{GRPO} --load_in_4bit --use_peft", folder, f"trl=={release}")
+    assert [(f["severity"], f["cause"]) for f in result.json["findings"]] == [("warning", "unknown-flag")] * ignored
+
+
+@pytest.mark.parametrize(("rest", "causes"), [("", ["dataset-not-found"]), ("$FLAGS", [])])
+def test_a_missing_data_set_may_be_in_an_unknown_word(folder, rest, causes):
+    assert check("-", stdin=f"trl sft --model_name_or_path smol {rest}", cwd=folder).causes == causes
 
 
 def test_an_unknown_release_is_the_newest_that_takes_the_flags(folder):

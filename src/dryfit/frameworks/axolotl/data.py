@@ -20,7 +20,7 @@ from dryfit.frameworks.axolotl.prompts import (
 )
 from dryfit.frameworks.axolotl.templates import choose_template
 from dryfit.frameworks.trainer.datasets import LOADERS, Dataset, exists
-from dryfit.frameworks.trl.preparation import TokenizerSetup
+from dryfit.frameworks.trl.preparation import TokenizerSetup, template_variables
 from dryfit.job.encoding import Encoder
 from dryfit.job.spec import DataSpec
 from dryfit.options import Parsed, children
@@ -171,6 +171,6 @@ def _chat_encoder(
         eot_tokens=options.texts("eot_tokens").value or (),
         training_field=keys.text("message_field_training").value,
         drops_system=bool(keys.boolean("drop_system_message").value),
-        variables=options.mapping("chat_template_kwargs").value or {},
+        variables=template_variables(options.mapping("chat_template_kwargs").value),
         **common,
     )

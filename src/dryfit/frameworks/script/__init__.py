@@ -49,7 +49,7 @@ def read(command: Command, site: Site) -> tuple[Job, Iterable[Outcome]]:
 
     script = _script(command)
     options = read_options(script, command, site.environment)
-    found = read_source(script, options, command, site.environment) if script else None
+    found = read_source(script, options, command, site) if script else None
     if found and (found[0].model.source.value or not options.get("model_name_or_path").value):
         job, outcomes = found
         return replace(job, options={**options.settings, **job.options}), (*options.outcomes, *outcomes)

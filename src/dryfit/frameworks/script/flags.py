@@ -14,38 +14,50 @@ from dryfit.frameworks.trl import cli, methods
 from dryfit.frameworks.trl.model import quantization_bits
 from dryfit.job.command import Command
 from dryfit.job.spec import DataSpec, Job, Lora, ModelSpec, Sequences
-from dryfit.options import Parsed, Schema, assumed, from_argparse, parse_config, parse_flags, read_config
+from dryfit.options import Parsed, Schema, assumed, from_argparse, parse_config, parse_flags
+from dryfit.options.local_rank import check_local_rank
 from dryfit.options.source import last_name, parse
 from dryfit.report import Outcome
 from dryfit.setting import UNKNOWN
 from dryfit.text import Text
 
+_DATACLASS_PARSERS = {"HfArgumentParser", "TrlParser"}
 _TRL_CLASSES = {name for method in methods.METHODS.values() for name in method.classes}
 
 
 def read_options(script: Path | None, command: Command, environment: Environment) -> Parsed:
     if script is None:
-        return parse_flags(command.args, replace(trainer.arguments(environment, seq2seq=True), complete=False))
+        return parse_flags(command.args, _customary(environment))
     names = {last_name(node) for node in ast.walk(parse(script)) if isinstance(node, ast.Name | ast.Attribute)}
     config = cli.config_of(command.args, command) if "parse_args_and_config" in names else {}
-    schema = from_argparse(script, environment)
-    if not schema.complete and names & {"HfArgumentParser", "TrlParser"}:  # the libraries' source is not at hand
-        classes = sorted(names & _TRL_CLASSES)
-        release = methods.release_for(environment, classes, [*config, *parse_flags(command.args, Schema()).settings])
-        schema = (
-            trainer.arguments(environment, seq2seq=True) | methods.schema_of(classes, environment, release) | schema
-        )
-    elif not schema.flags and trainer.takes_arguments(command):  # its parser is in another module
-        schema = replace(trainer.arguments(environment, seq2seq=True), complete=False)
-    renames = methods.renames(schema) if schema.complete and "per_device_train_batch_size" in schema else None
+    schema = _schema(script, names, [*config, *parse_flags(command.args, Schema()).settings], command, environment)
+    renames = None
+    if names & _DATACLASS_PARSERS and "per_device_train_batch_size" in schema:
+        renames = methods.renames(schema) if schema.complete else trainer.renames(schema)
     only = command.args[0].text or "" if len(command.args) == 1 else ""
     if only.endswith((".json", ".yaml", ".yml")) and names & {"parse_json_file", "parse_yaml_file"}:
-        return parse_config(read_config(command.cwd / only), schema, renames=renames, converts=False)
-    if "parse_args_and_config" in names:
-        schema = replace(assumed({"config": str}), complete=True) | schema
-    reads_argv = "argv" in names and not schema.flags
-    options = parse_flags(command.args, Schema() if reads_argv else schema, renames=renames)
+        return parse_config(trainer.config_file(only, command), schema, renames=renames, converts=False)
+    if not schema.flags:  # it has no parser, or reads sys.argv itself
+        return replace(parse_flags(command.args, Schema()), outcomes=())
+    options = parse_flags(command.args, schema, renames=renames)
+    options |= Parsed(outcomes=tuple(check_local_rank(command, schema, environment)))
     return parse_config(config, replace(schema, lenient=True), renames=renames) | options if config else options
+
+
+def _customary(environment: Environment) -> Schema:
+    return replace(trainer.arguments(environment, seq2seq=True), complete=False)
+
+
+def _schema(script: Path, names: set[str], written: list[str], command: Command, environment: Environment) -> Schema:
+    """`names` are those that the script uses, and `written` the options that the job gives it."""
+    schema = from_argparse(script, environment)
+    if not schema.complete and names & _DATACLASS_PARSERS:  # the libraries' source is not at hand
+        classes = sorted(names & _TRL_CLASSES)
+        release = methods.release_for(environment, classes, written)
+        schema = _customary(environment) | methods.schema_of(classes, environment, release) | schema
+    elif not schema.flags and trainer.takes_arguments(command):  # its parser is in another module
+        return _customary(environment)
+    return replace(assumed({"config": str}), complete=True) | schema if "parse_args_and_config" in names else schema
 
 
 def by_custom(options: Parsed, command: Command, environment: Environment) -> tuple[Job, list[Outcome]]:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import ast
 import posixpath
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from dryfit.frameworks.script.expressions import attribute, computed, item, merge
-from dryfit.frameworks.script.values import UNREAD, Name, Thing, Value, constant, plain, sequence, truth
+from dryfit.frameworks.script.values import UNREAD, Function, Name, Thing, Value, constant, plain, sequence, truth
 from dryfit.options import Parsed
+from dryfit.options.source import last_name
 from dryfit.setting import Origin
 
 # By the name of the class or function: the kind of thing that it makes, and its leading parameters.
@@ -202,9 +204,12 @@ class Library:
             return dataset.changed(halved=constant(True))
         if name == "select" and (first := given.thing("0", "range")) and "shuffled" not in dataset.parts:
             return dataset.changed(first=first.get("count"))
+        function = given.parts.get("0", given.get("function"))
+        if isinstance(function, Function) and _names_eos(function):
+            dataset = dataset.changed(ends_with_eos=constant(True))
         if name == "map" and "transformed" not in dataset.parts and "tokenized" not in dataset.parts:
             record = Thing("record")
-            result = self.invoke(given.parts.get("0", given.get("function")), Thing("call", parts={"0": record}))
+            result = self.invoke(function, Thing("call", parts={"0": record}))
             is_plain = isinstance(result, Thing) and result.kind == "tokenized" and not (result.open or record.open)
             if is_plain and isinstance(result, Thing) and result.thing("text", "column"):
                 return dataset.changed(tokenized=result)
@@ -221,8 +226,14 @@ class Library:
             return UNREAD
         elif name in ("resize_token_embeddings", "add_adapter", "parameters", "named_parameters"):
             self.set(model, name, constant(True), given.origin)
+        elif name == "gradient_checkpointing_enable":
+            self.set(model, "checkpointing", constant(True), replace(given.origin, value_span=None))
         elif name == "save_pretrained":
             return self._escape(given)
+        # PEFT asks for them itself on a model whose checkpointing is already on.
+        before_peft = name == "gradient_checkpointing_enable" and "peft_config" not in model.parts
+        if before_peft or name in ("enable_input_require_grads", "get_input_embeddings"):
+            model.parts["input_gradients"] = constant(True)
         return model if name in (*_CASTS, "to", "cuda", "cpu", "eval", "train", "merge_and_unload") else UNREAD
 
     def _tokenizer(self, tokenizer: Thing, name: str, given: Thing) -> Value:
@@ -238,6 +249,10 @@ class Library:
                 added = computed(lambda old, new: old + ([new] if isinstance(new, str) else new), earlier, tokens)
                 self.set(tokenizer, "added", added, replace(given.origin, spelling=name, value_span=None))
         return self._escape(given) if name == "save_pretrained" else UNREAD
+
+
+def _names_eos(function: Function) -> bool:
+    return any(last_name(node).lower().startswith("eos_token") for node in ast.walk(function.node))
 
 
 def _from_model_config(function: str, options: Thing) -> Value:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from dryfit.artifacts.environment import Environment
+from dryfit.context import Site
 from dryfit.frameworks import trainer
 from dryfit.frameworks.script.library import Library
 from dryfit.frameworks.script.values import Thing, Value, plain
@@ -48,8 +49,12 @@ def unread(what: Text, thing: Thing) -> Skipped:
 class Reader:
     library: Library
     cwd: Path
-    declared: Environment
-    environment: Environment  # the same, with transformers' version assumed where TRL's implies it
+    site: Site
+    environment: Environment  # the site's, with transformers' version assumed where TRL's implies it
+
+    @property
+    def declared(self) -> Environment:
+        return self.site.environment
 
     @property
     def unsloth(self) -> bool:

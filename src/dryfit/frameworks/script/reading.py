@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from dryfit.artifacts.environment import Environment
+from dryfit.context import Site
 from dryfit.frameworks.script.generation import read_generating
 from dryfit.frameworks.script.interpreter import Interpreter
 from dryfit.frameworks.script.parts import Reader, unread
@@ -18,12 +18,10 @@ from dryfit.setting import UNKNOWN
 from dryfit.text import Text
 
 
-def read_source(
-    script: Path, options: Parsed, command: Command, environment: Environment
-) -> tuple[Job, list[Outcome]] | None:
+def read_source(script: Path, options: Parsed, command: Command, site: Site) -> tuple[Job, list[Outcome]] | None:
     """Its first trainer; else its first generation; else the first model that it loads."""
     library = Interpreter(script, options).run()
-    reader = Reader(library, command.cwd, environment, environment)
+    reader = Reader(library, command.cwd, site, site.environment)
     if trainer := library.first("trainer"):
         job, outcomes = read_trained(trainer, reader, command)
         config = trainer.thing("args", "arguments")

@@ -9,6 +9,7 @@ from dryfit.frameworks import trainer
 from dryfit.frameworks.script.arguments import read_arguments, refused_arguments
 from dryfit.frameworks.script.encoding import around_trl, column_encoder, tokenizer_setup
 from dryfit.frameworks.script.parts import Reader, unread, where
+from dryfit.frameworks.script.rules import check_trainer
 from dryfit.frameworks.script.values import UNREAD, Thing, plain, truth
 from dryfit.frameworks.trl import methods
 from dryfit.frameworks.trl.job import Handed, build
@@ -63,9 +64,18 @@ def read_trained(made: Thing, reader: Reader, command: Command) -> tuple[Job, li
     ]
     if reader.unsloth:
         return _under_unsloth(job), outcomes
+    if "checkpointing" in loaded.parts and not job.training.checkpointing.value:  # turned on at the model itself
+        job = replace(
+            job,
+            training=replace(
+                job.training,
+                checkpointing=Setting("gradient_checkpointing", True, loaded.places["checkpointing"]),
+                reentrant=UNKNOWN,
+            ),
+        )
     if loaded.open or loaded.parts.keys() & {"parameters", "named_parameters"}:  # it may freeze or cast them
         job = replace(job, training=replace(job.training, upcasts_trained=True))
-    return job, [*refused_arguments(made, method, reader.declared), *outcomes]
+    return job, [*refused_arguments(made, method, reader.declared), *outcomes, *check_trainer(made, job, reader)]
 
 
 def _data(made: Thing, reader: Reader) -> Iterator[tuple[Thing, DataSpec | Finding]]:

@@ -10,8 +10,7 @@ from dryfit.frameworks.trainer.datasets import Dataset, missing_split
 from dryfit.frameworks.trainer.training import strategy
 from dryfit.job.spec import DataSpec
 from dryfit.options import Parsed, children
-from dryfit.report import Finding, Fix
-from dryfit.text import Text
+from dryfit.report import Finding
 
 
 def read_data(options: Parsed, cwd: Path) -> Iterator[DataSpec | Finding]:
@@ -31,9 +30,3 @@ def read_data(options: Parsed, cwd: Path) -> Iterator[DataSpec | Finding]:
         yield from dataset.specs(train, cwd)
         if evaluates:
             yield from (replace(spec, role="eval") for spec in dataset.specs(test, cwd) if isinstance(spec, DataSpec))
-    else:
-        yield Finding(
-            cause="dataset-not-found",
-            message=Text("the job names no data set", "任务没有指定数据集"),
-            fixes=(Fix(Text("add --dataset_name", "加上 --dataset_name")),),
-        )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from dryfit.frameworks.trl.preparation import Release, TokenizerSetup
 from dryfit.job.spec import Lora, ModelSpec, Saving
 from dryfit.options import Parsed, children
 from dryfit.options.config import read_text
+from dryfit.report import Evidence, Finding, Fix
 from dryfit.setting import Setting
 from dryfit.text import Text
 
@@ -26,22 +28,46 @@ CHATML = TokenizerSetup(
     added=("<|im_start|>", "<|im_end|>"),
 )
 _PLAIN_TURNS = _TURNS % ("m.role.capitalize() + ': ' + m.content + '\\n\\n'", "'Assistant:'")
+_LOADING = ("dtype", "torch_dtype", "attn_implementation", "load_in_4bit", "load_in_8bit")
+# The release from which a method's script hands those options to the model.
+_READS_MODEL_CONFIG: dict[str, Release] = {"grpo": (0, 26), "reward": (1, 5), "rloo": (1, 5), "kto": (1, 8)}
 # The releases in which a method's script gives ChatML to a tokenizer that has no template.
 _ADDS_CHATML = {"sft": ((0, 17), (0, 23)), "kto": ((0,), (0, 22))}
 
 
-def read_model(options: Parsed, environment: Environment) -> ModelSpec:
-    overrides = Parsed({**options.settings, **children(options.mapping("model_init_kwargs"))})
-    bits = quantization_bits(options)
+def read_model(method: str, release: Release, options: Parsed, environment: Environment) -> ModelSpec:
+    kwargs = children(options.mapping("model_init_kwargs"))
+    if release < _READS_MODEL_CONFIG.get(method, ()):
+        unset = {name: Setting(name, None) for name in _LOADING}
+        loading = Parsed({**unset, **(kwargs if method != "kto" and release >= (0, 22) else {})})
+    else:
+        loading = Parsed({**options.settings, **(kwargs if release >= (1, 14) else {})})
+    bits = quantization_bits(loading)
     return ModelSpec(
         source=options.text("model_name_or_path"),
         revision=options.text("model_revision").value,
-        dtype=trainer.loaded_dtype(overrides.text("dtype", "torch_dtype"), bits, environment),
+        dtype=trainer.loaded_dtype(loading.text("dtype", "torch_dtype"), bits, environment),
         quantization_bits=bits,
-        double_quantization=bool(options.boolean("use_bnb_nested_quant").value),
-        attention=overrides.text("attn_implementation"),
+        double_quantization=bool(loading.boolean("use_bnb_nested_quant").value),
+        attention=loading.text("attn_implementation"),
         remote_code=options.boolean("trust_remote_code"),
     )
+
+
+def ignored_options(method: str, release: Release, options: Parsed) -> Iterator[Finding]:
+    written = [setting for name in _LOADING if (setting := options.get(name)).given and setting.value]
+    if written and release < (since := _READS_MODEL_CONFIG.get(method, ())):
+        names, newer = ", ".join(setting.name for setting in written), ".".join(map(str, since))
+        yield Finding(
+            cause="unknown-flag",
+            severity="warning",
+            message=Text(
+                f"this release's {method} script takes {names}, but loads the model without it",
+                f"该版本的 {method} 脚本接受 {names}，但加载模型时并不使用",
+            ),
+            evidence=tuple(map(Evidence.of, written)),
+            fixes=(Fix(Text(f"use TRL {newer} or later", f"使用 TRL {newer} 或更高版本")),),
+        )
 
 
 def quantization_bits(options: Parsed) -> Setting[int]:
@@ -110,7 +136,7 @@ def with_template(
     )
 
 
-def savings(options: Parsed, release: Release) -> dict[Saving, tuple[Edit, ...]]:
+def savings(method: str, options: Parsed, release: Release) -> dict[Saving, tuple[Edit, ...]]:
     def change(**values: object) -> tuple[Edit, ...]:
         return tuple(SetOption(options.get(name), value) for name, value in values.items())
 
@@ -123,8 +149,10 @@ def savings(options: Parsed, release: Release) -> dict[Saving, tuple[Edit, ...]]
     }
     if release < (0, 28) and not options.get("gradient_checkpointing_kwargs").given:
         found["checkpointing"] += change(gradient_checkpointing_kwargs={"use_reentrant": False})
-    if release < (1, 7):
+    if release < (1, 7) and method == "sft":
         found["fused-loss"] = change(use_liger_kernel=True)
     if not options.boolean("fp16").value:
         found["half-weights"] = (SetOption(dtype, "bfloat16"),)
+    if release < _READS_MODEL_CONFIG.get(method, ()):
+        return {name: edits for name, edits in found.items() if name in ("checkpointing", "lora")}
     return found

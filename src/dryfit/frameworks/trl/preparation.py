@@ -19,6 +19,20 @@ Release = tuple[int, ...]
 Messages = list[dict[str, Any]]
 Source = tuple[str, bool]  # a text, and whether the tokenizer adds its special tokens to it
 
+_RENDERERS = {
+    "self",
+    "tokenizer",
+    "messages",
+    "tools",
+    "template",
+    "add_generation_prompt",
+    "continue_final_message",
+    "release",
+    "installed",
+    "prompt",
+    "answers",
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class TokenizerSetup:
@@ -36,8 +50,9 @@ class TokenizerSetup:
     def applied(self, tokenizer: Tokenizer) -> Tokenizer:
         if self.added:
             tokenizer = tokenizer.with_tokens(self.added)
-        if self.bos or self.eos or self.pad:
-            tokenizer = tokenizer.with_special(bos=self.bos, eos=self.eos, pad=self.pad)
+        named = {"bos": self.bos, "eos": self.eos, "pad": self.pad}
+        if existing := {role: token for role, token in named.items() if tokenizer.token_id(token) is not None}:
+            tokenizer = tokenizer.with_special(**existing)
         template = self.template or (None if tokenizer.chat_template else self.fallback_template)
         return tokenizer.with_template(template) if template else tokenizer
 
@@ -81,7 +96,7 @@ class Preparation:
 
     def variables(self, record: Record, tools: bool = True) -> dict[str, Any]:
         """What a record hands to the chat template beside its messages."""
-        variables = dict(record.get("chat_template_kwargs") or {})
+        variables = template_variables(record.get("chat_template_kwargs"))
         given = record.get("tools") if tools else None
         if isinstance(given, str) and self.release >= (0, 29):
             try:
@@ -93,6 +108,15 @@ class Preparation:
         if given or (given is not None and self.release < (1, 20)):
             variables["tools"] = given
         return variables
+
+
+def template_variables(given: object) -> dict[str, Any]:
+    """`chat_template_kwargs`, without the names that are the renderer's own."""
+    if not isinstance(given or {}, dict):
+        raise Reject(Text("`chat_template_kwargs` is not an object", "`chat_template_kwargs` 不是对象"))
+    return (
+        {str(name): value for name, value in given.items() if name not in _RENDERERS} if isinstance(given, dict) else {}
+    )
 
 
 def conversation(record: Record, name: str, tokenizer: Tokenizer | None) -> Messages:

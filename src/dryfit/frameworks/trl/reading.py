@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,19 +13,20 @@ from dryfit.frameworks.trl import cli
 from dryfit.frameworks.trl.data import read_data
 from dryfit.frameworks.trl.job import Handed, build
 from dryfit.frameworks.trl.methods import METHODS, RELEASES, Method, own_options, with_transformers
-from dryfit.frameworks.trl.model import read_lora, read_model, savings, script_tokenizer
+from dryfit.frameworks.trl.model import ignored_options, read_lora, read_model, savings, script_tokenizer
 from dryfit.job.command import Command
 from dryfit.job.spec import DataSpec, Job
 from dryfit.options import Parsed
-from dryfit.report import Finding, Outcome
+from dryfit.report import Finding, Fix, Outcome, Skipped
 from dryfit.setting import Origin, Setting
+from dryfit.text import Text
 
 _COLUMNS = {"dpo": {"chosen"}, "kto": {"label", "completion"}}
 
 
 def read_script(method: Method, command: Command, site: Site, own_launcher: bool) -> tuple[Job, tuple[Outcome, ...]]:
     options, release, command = cli.parse(method, command.args[own_launcher:], command, site, own_launcher)
-    model = read_model(options, with_transformers(site.environment, release))
+    model = read_model(method.name, release, options, with_transformers(site.environment, release))
     model, tokenizer = script_tokenizer(method.name, release, model, command.cwd)
     data = list(read_data(options, command.cwd))
     handed = Handed(
@@ -38,10 +39,25 @@ def read_script(method: Method, command: Command, site: Site, own_launcher: bool
         tokenizer=tokenizer,
     )
     job, outcomes = build(handed, command, site.environment)
+    outcomes += [*ignored_options(method.name, release, options), *_unnamed(options)]
     config = options.text("config").value
     home = Origin("yaml", str(command.cwd / config)) if config else job.home
-    job = replace(job, savings=savings(options, release), home=home)
+    job = replace(job, savings=savings(method.name, options, release), home=home)
     return job, (*options.outcomes, *outcomes, *(found for found in data if isinstance(found, Finding)))
+
+
+def _unnamed(options: Parsed) -> Iterator[Outcome]:
+    for cause, names in (
+        ("model-not-found", ("model_name_or_path",)),
+        ("dataset-not-found", ("dataset_name", "datasets")),
+    ):
+        if options.get(*names).given:
+            continue
+        message = Text(f"the job does not set {names[0]}", f"任务没有设置 {names[0]}")
+        if any(word.text is None for word in options.positionals):  # such as "$@"
+            yield Skipped(message, Text("it may come with the script's own arguments", "它可能来自脚本自身的参数"))
+        else:
+            yield Finding(cause=cause, message=message, fixes=(Fix(Text(f"add --{names[0]}", f"加上 --{names[0]}")),))
 
 
 def method_of(config: Mapping[str, object], path: str) -> Method:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from dryfit.context import Context
 from dryfit.edits import RemoveOption, SetOption
+from dryfit.errors import Unreadable
 from dryfit.frameworks.trainer import conflict, conflicts
 from dryfit.frameworks.trl.methods import METHODS, release_for
 from dryfit.frameworks.trl.preparation import Release
@@ -25,6 +26,7 @@ def check(context: Context) -> Iterator[Outcome]:
     yield from _model(job, options)
     if method.name == "sft":
         yield from _packing(job, options, release)
+        yield from _no_whole_block(context, release)
     elif method.name == "kto":
         yield from _kto_batch(job, options)
     elif method.task == "online":
@@ -53,7 +55,11 @@ def _model(job: Job, options: Parsed) -> Iterator[Finding]:
     if four.value and eight.value:
         message = Text("load_in_4bit and load_in_8bit are both on", "load_in_4bit 和 load_in_8bit 同时开启")
         yield conflict(message, four, eight, fix=RemoveOption(eight))
-    elif (four.value or eight.value) and job.lora is None and (adapters := options.boolean("use_peft")).value is False:
+    elif (
+        job.model.quantization_bits.value
+        and job.lora is None
+        and (adapters := options.boolean("use_peft")).value is False
+    ):
         message = Text(
             "a quantised model can be trained only through an adapter, and use_peft is off",
             "量化模型只能通过适配器训练，而 use_peft 未开启",
@@ -89,6 +95,26 @@ def _packing(job: Job, options: Parsed, release: Release) -> Iterator[Finding]:
             "该版本在不开启 packing 时，无法对 padding_free 的样本应用 max_length",
         )
         yield conflict(message, flat, limit, fix=SetOption(flat, False))
+
+
+def _no_whole_block(context: Context, release: Release) -> Iterator[Finding]:
+    """Before 0.15, packing keeps only whole blocks."""
+    limit = context.job.sequences.max_length
+    if release >= (0, 15) or not (context.job.sequences.packing.value and limit.value):
+        return
+    for spec, scan in context.scans:
+        tokens = 0 if isinstance(scan, Unreadable) else sum(length * rows for length, rows in scan.lengths.items())
+        if 0 < tokens < limit.value:
+            yield Finding(
+                cause="dataset-empty",
+                message=Text(
+                    f"the data has {tokens} tokens, too few to pack one block of {limit.value}",
+                    f"数据共有 {tokens} 个 token，不足以打包成一个长度为 {limit.value} 的块",
+                ),
+                facts={"value": tokens, "limit": limit.value},
+                evidence=(Evidence.of(spec.source), Evidence.of(limit)),
+                fixes=(Fix(Text("turn packing off", "关闭 packing"), (RemoveOption(context.job.sequences.packing),)),),
+            )
 
 
 def _kto_batch(job: Job, options: Parsed) -> Iterator[Finding]:

@@ -1,0 +1,89 @@
+"""What a script's calls get wrong together, whatever its data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from dryfit.context import Context
+from dryfit.edits import SetOption
+from dryfit.frameworks.script.parts import Reader
+from dryfit.frameworks.script.values import Name, Thing
+from dryfit.job.spec import Job
+from dryfit.report import Evidence, Finding, Fix
+from dryfit.text import Text
+
+
+def check_trainer(made: Thing, job: Job, reader: Reader) -> Iterator[Finding]:
+    model, collator = made.thing("model", "model"), made.thing("data_collator", "collator")
+    if model and made.maker == "Trainer":
+        yield from _no_gradient(model, job, reader)
+    # Where TRL's encoder reads the records, the data's own rules count the masked ends.
+    if collator and job.task in ("sft", "pretrain") and not (job.task == "sft" and any(s.encoder for s in job.data)):
+        yield from _masked_eos(made, collator, job, reader)
+
+
+def _no_gradient(model: Thing, job: Job, reader: Reader) -> Iterator[Finding]:
+    """A reentrant checkpoint has a gradient only if an input needs one, and a frozen embedding gives none."""
+    training, lora, version = job.training, job.lora, reader.declared.version("transformers")
+    if (
+        lora is None
+        or not (training.checkpointing.value and training.reentrant.value)
+        or not version
+        or version.major >= 5
+    ):
+        return
+    mended = model.open or model.parts.keys() & {"prepared", "input_gradients", "parameters", "named_parameters"}
+    if mended or not lora.modules_to_save.known or lora.modules_to_save.value or "embed" in str(lora.targets.value):
+        return
+    yield Finding(
+        cause="no-trainable-path",
+        message=Text(
+            "under reentrant gradient checkpointing no gradient reaches the adapter, because the embedding is frozen",
+            "词嵌入被冻结，因此在可重入的梯度检查点下，没有梯度能到达适配器",
+        ),
+        explanation=Text(
+            'The first backward pass ends with "element 0 of tensors does not require grad".',
+            "第一次反向传播即报错 “element 0 of tensors does not require grad”。",
+        ),
+        evidence=(Evidence.of(training.checkpointing), Evidence.of(lora.rank)),
+        fixes=(
+            Fix(
+                Text("turn use_reentrant off", "关闭 use_reentrant"),
+                (SetOption(training.reentrant, {"use_reentrant": False}),),
+            ),
+            Fix(Text("call model.enable_input_require_grads()", "调用 model.enable_input_require_grads()")),
+        ),
+    )
+
+
+def _masked_eos(made: Thing, collator: Thing, job: Job, reader: Reader) -> Iterator[Finding]:
+    tokenizer = collator.thing("tokenizer", "tokenizer")
+    is_causal = collator.maker.endswith("CompletionOnlyLM") or collator.setting("mlm").value is False
+    if tokenizer is None or tokenizer.open or not is_causal:
+        return
+    name = next((name for name in ("pad_token", "pad_token_id") if name in tokenizer.parts), "")
+    pad = tokenizer.perhaps.get(name) or tokenizer.parts.get(name)
+    if not (isinstance(pad, Name) and pad.last.startswith("eos_token")):
+        return
+    if name in tokenizer.perhaps:  # as in `if tokenizer.pad_token is None`
+        saved = Context(job, reader.site).tokenizer
+        if saved is None or saved.pad not in (None, saved.eos):
+            return
+    place, dataset = tokenizer.places[name], made.thing("train_dataset", "dataset")
+    yield Finding(
+        cause="eos-not-learned",
+        severity="error" if dataset and "ends_with_eos" in dataset.parts else "warning",
+        confidence="likely",
+        message=Text(
+            f"{collator.maker} masks every pad token, and the script makes EOS the pad token",
+            f"{collator.maker} 会屏蔽所有 pad token，而脚本把 EOS 设成了 pad token",
+        ),
+        explanation=Text(
+            "No EOS is ever trained, so the model does not learn to stop.", "EOS 永远不会参与训练，模型学不会停止。"
+        ),
+        evidence=(
+            Evidence(f"{name} = {pad.last}", place.file, place.line),
+            Evidence(collator.maker, collator.origin.file, collator.origin.line),
+        ),
+        fixes=(Fix(Text("pad with a token that is not EOS", "改用不同于 EOS 的 token 做填充")),),
+    )
