@@ -66,14 +66,17 @@ def _fused(nn: Modules, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     masked = needs_mask(plan, nn.batch, nn.unit)
     if plan.attention == "sdpa" and (masked or plan.before("4.54")):
         key, value = _repeated(nn, key, query), _repeated(nn, value, query)
+    contiguous = plan.attention == "sdpa" and plan.before("4.56")
+    if contiguous:
+        query, key, value = ops.copy(query), ops.copy(key), ops.copy(value)
     query, key, value = ops.lowered(query), ops.lowered(key), ops.lowered(value)
     # The kernels add their mask, so each layer converts a boolean one, or one of another dtype, for itself.
     converts = masked and (not plan.before("4.53") or plan.dtype != query.dtype)
     bias = ops.empty(nn.batch.tokens * nn.batch.length if converts else 0, query.dtype)
     sums = ops.empty(query.numel // plan.architecture.head_dim, "float32")
     out = ops.op(query, key, value, saves=(query, key, value, bias, sums), saves_output=True)
-    # SDPA lays its output out like the query, which concatenating has put heads first.
-    return ops.copy(out) if plan.attention == "sdpa" and plan.architecture.partial_rotary else out
+    # SDPA lays its output out like the query, so one that has been put heads first costs a copy.
+    return ops.copy(out) if contiguous or (plan.attention == "sdpa" and plan.architecture.partial_rotary) else out
 
 
 def _eager(nn: Modules, query: Tensor, key: Tensor, value: Tensor) -> Tensor:

@@ -65,7 +65,7 @@ def _eased(choice: Choice, enough: Callable[[Choice], bool]) -> Choice:
 def _fix(changes: Sequence[Change], allocated: int) -> Fix:
     steps = join((change.summary for change in changes), Text(", ", "，"))
     return Fix(
-        Text(f"{steps}: the peak falls to {size(allocated)}", f"{zh(steps)}：峰值降至 {size(allocated)}"),
+        Text(f"{steps}: the peak falls to about {size(allocated)}", f"{zh(steps)}：峰值降至约 {size(allocated)}"),
         _merged([edit for change in changes for edit in change.edits]),
         join((change.consequence for change in changes), Text("; ", "；")),
     )

@@ -10,6 +10,7 @@ from dryfit.context import Site
 from dryfit.edits import Edit, Require, SetOption
 from dryfit.job.spec import Job, Lora, Saving
 from dryfit.memory.plan import Plan
+from dryfit.memory.tape import Dtype
 from dryfit.setting import Setting
 from dryfit.text import Text
 
@@ -28,9 +29,9 @@ class Change:
 Lever = tuple[Change, ...]
 
 
-def levers(job: Job, plan: Plan, site: Site) -> list[Lever]:
-    """Those that this job has left, the least intrusive first."""
-    spelt = {saving: (change,) for saving, change in _savings(job, plan, site)}
+def levers(job: Job, plan: Plan, site: Site, stored: Dtype) -> list[Lever]:
+    """Those that this job has left, the least intrusive first. `stored` is the checkpoint's dtype."""
+    spelt = {saving: (change,) for saving, change in _savings(job, plan, site, stored)}
     ordered = [
         _optimizer(job, plan, site, "adamw_torch_fused"),
         tuple(_smaller_batches(job, plan)),
@@ -44,7 +45,7 @@ def levers(job: Job, plan: Plan, site: Site) -> list[Lever]:
         spelt.get("4-bit"),
         tuple(_shorter_rows(job, plan)),
     ]
-    return [lever for lever in ordered if lever]
+    return sorted(filter(None, ordered), key=lambda lever: bool(lever[0].consequence))
 
 
 def _setting(part: str, **values: Any) -> Callable[[Job], Job]:
@@ -63,7 +64,7 @@ def _needs(package: str | None, site: Site) -> tuple[Edit, ...]:
     return (Require((package,)),) if package and site.environment.has(package) is False else ()
 
 
-def _savings(job: Job, plan: Plan, site: Site) -> Iterator[tuple[Saving, Change]]:
+def _savings(job: Job, plan: Plan, site: Site, stored: Dtype) -> Iterator[tuple[Saving, Change]]:
     """Those whose flags differ between frameworks."""
 
     def offer(
@@ -89,9 +90,13 @@ def _savings(job: Job, plan: Plan, site: Site) -> Iterator[tuple[Saving, Change]
     if plan.dtype == "float32" and plan.autocast != "float16" and has_bf16:
         summary = Text("load the weights in bfloat16", "以 bfloat16 加载权重")
         rounded = Text("the weights are kept in 16 bits, not 32", "权重以 16 位而非 32 位保存")
-        yield from offer("half-weights", summary, _setting("model", dtype="bfloat16"), rounded)
+        # Frozen weights that were saved in bfloat16 lose nothing.
+        exact = stored == "bfloat16" and (job.lora is not None or not trains)
+        yield from offer("half-weights", summary, _setting("model", dtype="bfloat16"), "" if exact else rounded)
     if trains and job.lora is None:
-        lora = Lora(rank=Setting("rank", 16), targets=Setting("targets", "all-linear"))
+        lora = Lora(
+            rank=Setting("rank", 16), dropout=Setting("dropout", 0.05), targets=Setting("targets", "all-linear")
+        )
         summary = Text("train a LoRA adapter of rank 16", "改为训练秩为 16 的 LoRA 适配器")
         frozen = Text("only the adapter is trained", "只训练适配器")
         unreferenced = _setting("training", reference_model=False)

@@ -13,7 +13,7 @@ _TILE_TOKENS, _TILE_VOCABULARY = 4096, 32768  # of TRL's fused head
 def loss(nn: Modules, hidden: Tensor, head: Tensor) -> Tensor:
     plan, ops = nn.plan, nn.ops
     if plan.objective == "score":
-        return ops.op(hidden, numel=1, saves=(hidden,))
+        return ops.op(hidden, numel=0, saves=(hidden,))
     if nn.batch.scored is not None and nn.batch.scored < nn.batch.length:
         hidden = ops.op(hidden, numel=hidden.numel // nn.batch.length * nn.batch.scored)
     if plan.loss == "chunked":
@@ -36,7 +36,7 @@ def logits(nn: Modules, hidden: Tensor, head: Tensor) -> Tensor:
 
 def _picked(nn: Modules, scores: Tensor) -> Tensor:
     """`nll_loss(log_softmax(scores))`."""
-    return nn.ops.op(nn.ops.op(scores, saves_output=True), numel=1)
+    return nn.ops.op(nn.ops.op(scores, saves_output=True), numel=0)
 
 
 def _cross_entropy(nn: Modules, scores: Tensor) -> Tensor:
@@ -53,7 +53,7 @@ def _pairs(nn: Modules, scores: Tensor) -> Tensor:
     wide = ops.widened(scores)
     scores.block = wide.block
     if not ops.recording:  # a reference's log-probabilities are taken row by row
-        return ops.op(wide, numel=1)
+        return ops.op(wide, numel=0)
     result = _picked(nn, wide)
     if nn.plan.gathers_logits:
         ops.ledger.allocate(nn.plan.world * wide.bytes // 2, "gathered logits")  # one side of the pairs at a time
@@ -79,7 +79,7 @@ def _chunked(nn: Modules, hidden: Tensor, head: Tensor) -> Tensor:
     sums = sum(4 * x.numel for x in (labelled, head) if x.node and x.dtype != "float32")
     ops.part = "logits"
     workspace = ops.empty(tile, dtype)
-    result = ops.op(labelled, head, numel=1, saves=(labelled,), scratch=workspace.bytes + second_slice + sums)
+    result = ops.op(labelled, head, numel=0, saves=(labelled,), scratch=workspace.bytes + second_slice + sums)
     ops.part = "activations"
     return result
 
@@ -91,4 +91,4 @@ def _liger(nn: Modules, hidden: Tensor, head: Tensor) -> Tensor:
     chunk = 2 ** ceil(log2(ceil(tokens / ceil(model.vocab / model.embedding_width))))
     grads = [(x, ops.empty(x.numel, x.dtype, x.node.part)) for x in (hidden, head) if x.node]
     _chunk = ops.empty(chunk * model.vocab, ops.autocast or hidden.dtype, "logits")
-    return ops.writing_into(ops.empty(1, "float32"), *grads)
+    return ops.writing_into(ops.empty(0, "float32"), *grads)

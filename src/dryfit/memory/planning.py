@@ -30,12 +30,16 @@ class Givens:
     rows: Rows | None = None
     eval_rows: Rows | None = None
 
+    @property
+    def stored_dtype(self) -> Dtype:
+        return _dtype(self.config.get("dtype") or self.config.get("torch_dtype"), "float32")
+
 
 def plan_of(job: Job, givens: Givens) -> Plan:
     _refuse_unmodelled(job)
     training = job.training
     bits, double = _quantisation(job, givens.config)
-    dtype = _dtype(job, givens.config)
+    dtype = _dtype(job.model.dtype.value, givens.stored_dtype)
     outer, layers = _units(job.lora, givens)
     plan = Plan(
         architecture=givens.architecture,
@@ -82,9 +86,8 @@ def _count(setting: Setting[int], what: str) -> int:
     return setting.value
 
 
-def _dtype(job: Job, config: Mapping[str, Any]) -> Dtype:
-    spellings = (job.model.dtype.value, config.get("dtype"), config.get("torch_dtype"), "float32")
-    return next(name for name in spellings if isinstance(name, str) and name in BYTES)
+def _dtype(name: object, otherwise: Dtype) -> Dtype:
+    return next((dtype for dtype in BYTES if dtype == name), otherwise)
 
 
 def _quantisation(job: Job, config: Mapping[str, Any]) -> tuple[int | None, bool]:
@@ -101,14 +104,15 @@ def _quantisation(job: Job, config: Mapping[str, Any]) -> tuple[int | None, bool
 
 
 def _attention(job: Job, plan: Plan) -> Literal["eager", "sdpa", "flash"]:
+    """transformers has come to refuse SDPA for a model that caps its attention scores."""
     chosen = job.model.attention.value
     if chosen is None or chosen == "auto":
-        return "eager" if plan.architecture.attention_softcap and not plan.before("5") else "sdpa"
+        return "eager" if plan.architecture.attention_softcap and not plan.before("5.27") else "sdpa"
     return "eager" if chosen == "eager" else "sdpa" if chosen == "sdpa" else "flash"
 
 
 def _adapter(lora: Lora) -> Adapter:
-    dtype: Dtype = lora.dtype if lora.dtype in BYTES else "float32"
+    dtype = _dtype(lora.dtype, "float32")
     return Adapter(_count(lora.rank, Text("the LoRA rank", " LoRA 的秩")), lora.dropout.value or 0, dtype)
 
 

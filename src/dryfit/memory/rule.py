@@ -124,7 +124,9 @@ def _fails_on_short_rows(job: Job, givens: Givens, gpu: Gpu) -> bool:
 
 def _fixes(context: Context, job: Job, givens: Givens, plan: Plan, top: Peak, gpu: Gpu, fails: bool) -> tuple[Fix, ...]:
     """A job that may well run is offered nothing that changes what it trains."""
-    usable = [lever for lever in levers(job, plan, context.site) if fails or not lever[0].consequence]
+    usable = [
+        lever for lever in levers(job, plan, context.site, givens.stored_dtype) if fails or not lever[0].consequence
+    ]
 
     def reaching(*verdicts: margin.Fit) -> tuple[Fix, ...]:
         return fixes.ranked(job, givens, usable, lambda n: margin.fit(n, plan.world, gpu.capacity_bytes) in verdicts)

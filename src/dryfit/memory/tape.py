@@ -119,7 +119,7 @@ class Tape:
 
     def backward(self, loss: Tensor) -> None:
         if loss.node:
-            loss.node.grad = self.empty(1, loss.dtype)
+            loss.node.grad = self.empty(loss.numel, loss.dtype)
         self.unwind(0)
 
     def position(self) -> int:

@@ -1,0 +1,122 @@
+"""The memory rule, through the command line."""
+
+import json
+import re
+import statistics
+
+import pytest
+
+from benchmarks import published
+from tests.support.cli import check, dryfit
+from tests.support.configs import CONFIGS
+from tests.support.models import write_jsonl, write_model
+
+JOB = "trl sft --model_name_or_path model --dataset_name data --output_dir out --dtype bfloat16 --max_length 8192"
+LORA = "--use_peft true --lora_target_modules q_proj v_proj"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write_model(tmp_path / "model", tokenizer=None, base={**CONFIGS["llama"], "max_position_embeddings": 8192})
+    write_jsonl(tmp_path / "data" / "train.jsonl", [{"input_ids": [5] * (3000 if n == 20 else 100)} for n in range(40)])
+    (tmp_path / "requirements.txt").write_text("trl==1.21.0\ntransformers==5.27.1\npeft==0.22.0\n")
+    return tmp_path
+
+
+def run(folder, flags, *options, job=JOB):
+    return check("--requirements", "requirements.txt", *options, "--", *f"{job} {flags}".split(), cwd=folder)
+
+
+def reason(result):
+    return next(skip["reason"] for skip in result.json["skipped"] if skip["check"] == "GPU memory")
+
+
+def test_published_a100_runs(tmp_path):
+    errors = {False: [], True: []}
+    for measured in published.RUNS:
+        memory = check(*measured.write(tmp_path), cwd=tmp_path).json["memory"]
+        assert memory["verdict"] in ("fits", "tight"), measured
+        errors[measured.quantised].append(abs(memory["allocated_bytes"] / 2**30 / measured.allocated_gib - 1))
+    assert statistics.mean(errors[False]) < 0.03
+    assert max(errors[True]) < 0.15
+
+
+def test_without_a_card_there_is_a_figure_and_no_verdict(folder):
+    result = run(folder, LORA)
+    memory = result.json["memory"]
+    assert (result.code, memory["verdict"]) == (0, None)
+    assert sum(memory["parts"].values()) == memory["allocated_bytes"] < memory["needed_bytes"]
+    assert "8 rows of 3,000 tokens" in memory["assumptions"][0]
+    assert "--gpu" in reason(result)
+
+
+def test_the_three_verdicts(folder):
+    memory = run(folder, LORA).json["memory"]
+    allocated, needed = memory["allocated_bytes"] / 2**30, memory["needed_bytes"] / 2**30
+    seen = []
+    for gib in (needed + 0.1, needed - 0.1, allocated):
+        report = run(folder, LORA, "--gpu", f"{gib:.2f}").json
+        seen.append((report["memory"]["verdict"], [(f["severity"], f["confidence"]) for f in report["findings"]]))
+    assert seen == [("fits", []), ("tight", [("warning", "possible")]), ("does-not-fit", [("error", "likely")])]
+
+
+@pytest.mark.parametrize(
+    ("flags", "gpu", "words"),
+    [
+        (
+            f"{LORA} --per_device_train_batch_size 8 --gradient_accumulation_steps 2",
+            "24",
+            "2 with 8 accumulation steps",
+        ),
+        (f"{LORA} --per_device_train_batch_size 1 --gradient_checkpointing false", "24", "gradient checkpointing"),
+        ("--per_device_train_batch_size 1", "24", "LoRA"),
+        (f"{LORA} --per_device_train_batch_size 1", "12", "4 bits"),
+    ],
+)
+def test_the_fixed_job_has_the_peak_that_its_fix_promised(folder, flags, gpu, words):
+    (folder / "train.sh").write_text(f"{JOB} {flags}\n")
+    options = ("--requirements", "requirements.txt", "--gpu", gpu)
+    summary = check(*options, "train.sh", cwd=folder).finding("gpu-out-of-memory")["fixes"][0]["summary"]
+    assert words in summary
+    assert dryfit("fix", *options, "--out", "fixed", "train.sh", cwd=folder).code == 0
+    memory = check(*options, "fixed/launch.sh", cwd=folder).json["memory"]
+    promised = float(re.search(r"falls to about (\S+) GiB", summary)[1])
+    assert (memory["verdict"], memory["allocated_bytes"] / 2**30) == ("fits", pytest.approx(promised, rel=0.01))
+
+
+def test_a_job_that_nothing_can_save_is_told_what_it_needs(folder):
+    (fix,) = run(folder, "", "--gpu", "2").finding("gpu-out-of-memory")["fixes"]
+    assert not fix["automatic"]
+
+
+def test_a_tight_job_is_offered_nothing_that_changes_what_it_trains(folder):
+    flags = "--per_device_train_batch_size 1"
+    gib = run(folder, flags).json["memory"]["needed_bytes"] / 2**30 - 1
+    finding = run(folder, flags, "--gpu", f"{gib:.1f}").finding("gpu-out-of-memory")
+    assert not any(fix["automatic"] for fix in finding["fixes"])
+
+
+def test_unread_data_makes_a_verdict_from_the_limit_only_possible(folder):
+    job = JOB.replace("--dataset_name data", "--dataset_name someone/chats")
+    assert run(folder, LORA, "--gpu", "24", job=job).finding("gpu-out-of-memory")["confidence"] == "possible"
+    assert run(folder, "", "--gpu", "24", job=job).finding("gpu-out-of-memory")["confidence"] == "likely"
+    default = run(
+        folder, f"{LORA} --per_device_train_batch_size 64", "--gpu", "24", job=job.replace(" --max_length 8192", "")
+    )
+    assert default.finding("gpu-out-of-memory")["severity"] == "warning"
+
+
+@pytest.mark.parametrize(
+    ("config", "flags", "words"),
+    [
+        ({"model_type": "mamba"}, "", "mamba"),
+        ({"quantization_config": {"quant_method": "gptq"}}, LORA, "gptq"),
+        ({}, "--optim lomo", "lomo"),
+    ],
+)
+def test_what_is_not_modelled_is_skipped(folder, config, flags, words):
+    (folder / "model" / "config.json").write_text(json.dumps({**CONFIGS["llama"], **config}))
+    result = run(folder, flags, "--gpu", "1")
+    assert result.json["memory"] is None
+    assert words in reason(result)
+    assert "gpu-out-of-memory" not in result.causes
