@@ -31,7 +31,8 @@ def test_a_script_keeps_its_comments_and_starts_from_the_same_folder(tmp_path):
     swift.write_job(tmp_path, versions={"ms-swift": "4.6.0", "transformers": "5.19.0"})
     (tmp_path / "scripts").mkdir()
     (tmp_path / "scripts/run.sh").write_bytes(
-        b'#!/bin/bash\r\n#SBATCH -N 1\r\n# my job\r\ncd "$(dirname "$0")/.."\r\nexport HF_TOKEN=hf_abcdefghijklmnopqrstuvwx\r\n'
+        b'#!/bin/bash\r\n#SBATCH -N 1\r\n# my job\r\ncd "$(dirname "$0")/.."\r\n'
+        b"export HF_TOKEN=hf_abcdefghijklmnopqrstuvwx\r\n"
         b"swift sft --model tiny --template chatml\r\n  --train_type lora \\\r\n  # --old 1 \\\r\n"
         b"  --learning_rate le-5 \\\r\n  --datset chat.jsonl\r\n"
     )

@@ -114,8 +114,8 @@ def test_the_fixed_trl_job_finishes(tmp_path):
     subprocess.run([envs.python("trl"), "-c", SAVE_GPT2], cwd=tmp_path, env=envs.activated("trl"), check=True)
     trl.write_data(tmp_path, "plain", [{"text": "word " * 50}] * 4)
     (tmp_path / "train.sh").write_text(
-        f"HF_DATASETS_CACHE={tmp_path}/cache trl sft --model_name_or_path gpt2 --dataset_name plain --output_dir out \\\n"
-        "  --use_cpu --bf16 false --max_steps 2 --report_to none\n"
+        f"HF_DATASETS_CACHE={tmp_path}/cache trl sft --model_name_or_path gpt2 --dataset_name plain \\\n"
+        "  --output_dir out --use_cpu --bf16 false --max_steps 2 --report_to none\n"
     )
     assert "index out of range" in swift.run(tmp_path / "train.sh", "trl").stdout
     fix(tmp_path, "train.sh", "--python", envs.python("trl"))

@@ -21,7 +21,7 @@ SFT = ["swift", "sft"]
         ('G=4; B=2; T=64\nA=$(($T/$G/$B))\necho "a: ${A}"\nswift sft --a $A', ["--a", "8"], {}),
         ("NNODES=$NODES \\\nswift sft --v /v\\\n    --n 4", ["--v", "/v", "--n", "4"], {"NNODES": None}),
         (
-            "source /opt/env.sh\nset -euo pipefail\nexport N=${W:-1}\nexport H=$(awk '{print $1; exit}' hosts)\nswift sft",
+            "source /opt/env.sh\nset -eu\nexport N=${W:-1}\nexport H=$(awk '{print $1; exit}' hosts)\nswift sft",
             [],
             {"N": "1", "H": None},
         ),
@@ -59,6 +59,7 @@ SFT = ["swift", "sft"]
         ("A=a; B=b; C=c\nswift sft --out $A-$B/$C.json", ["--out", "a-b/c.json"], {}),
         ("declare -A m=([s]=1 [l]=2)\nswift sft --n ${m[l]}", ["--n", "2"], {}),
         ('G=0,1,2\nIFS=, read -ra L <<< "$G"\nswift sft --n ${#L[@]}', ["--n", "3"], {}),
+        ("export PYTHONPATH=src:$PYTHONPATH\nswift sft", [], {"PYTHONPATH": "src:"}),
         ("set -a\nA=1\nset +a\nB=2\nswift sft", [], {"A": "1"}),
         ('[ -z "$N" ] && N=4\nswift sft --n $N', ["--n", "4"], {}),
         ('if [ $# -lt 1 ]; then echo usage; exit 1; fi\nswift sft --model "$1"', ["--model", None], {}),

@@ -13,19 +13,16 @@ from dryfit.launch.limits import MAX_SCRIPT, MAX_VARIANTS
 from dryfit.report import Skipped
 from tests.support.shell import read
 
-PIECES = (
-    r"""
-    if then elif else fi for in do done while until case esac function select { } ( ) (( )) [[ ]] [ ] ! ; ;; & && || | |&
-    < > << <<- <<< >> 2>&1 <( EOF $ $( ${ $(( $[ ` ' " $' \ # = += =( ~ * ? , .. : :- := % ## // / @ - -- ^ 0 1 -1 08 ² 9999999999999999999999
-    a $a ${a[@]} ${a[ ${#a ${!a $@ $1 $0 f f() export local declare -A -i unset shift set let read -a eval source . cd pushd popd exit
-    return break test -z -f -eq == echo printf %s %d expr seq -s tr wc awk bc dirname basename realpath cat bash -c ssh env srun sbatch
-    --wrap docker run conda activate uv python -m t.py torchrun deepspeed accelerate launch --config_file --include --hostfile
-    --nproc_per_node swift sft --a IFS= NPROC_PER_NODE=2 #SBATCH -N 训 “ — %env
-    """.split()
-    + [" "] * 25
-    + ["\n"] * 8
-    + ["\\\n", "\t", "\xa0", "\r"]
-)
+SYNTAX = r"""
+if then elif else fi for in do done while until case esac function select { } ( ) (( )) [[ ]] [ ] ! ; ;; & && || | |&
+< > << <<- <<< >> 2>&1 <( EOF $ $( ${ $(( $[ ` ' " $' \ # = += =( ~ * ? , .. : :- := % ## // / @ - -- ^ 0 1 -1 08 ²
+9999999999999999999999 a $a ${a[@]} ${a[ ${#a ${!a $@ $1 $0 f f() export local declare -A -i unset shift set let read
+-a eval source . cd pushd popd exit return break test -z -f -eq == echo printf %s %d expr seq -s tr wc awk bc dirname
+basename realpath cat bash -c ssh env srun sbatch --wrap docker run conda activate uv python -m t.py torchrun
+deepspeed accelerate launch --config_file --include --hostfile --nproc_per_node swift sft --a IFS= NPROC_PER_NODE=2
+#SBATCH -N 训 “ — %env
+"""
+PIECES = [*SYNTAX.split(), *" " * 25, *"\n" * 8, "\\\n", "\t", "\xa0", "\r"]
 soup = st.lists(st.tuples(st.sampled_from(PIECES), st.sampled_from(["", " ", " "])).map("".join), max_size=30)
 
 

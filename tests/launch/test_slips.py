@@ -88,7 +88,7 @@ def test_python_and_the_config_in_the_wrong_place(tmp_path):
     (tmp_path / "acc.yaml").write_text("compute_environment: LOCAL_MACHINE\nnum_processes: 4\n")
     text = "accelerate launch python src/train.py --config acc.yaml --stage sft"
     assert (words(job(text, tmp_path)), job(text, tmp_path).processes.value) == (["src/train.py", "--stage", "sft"], 4)
-    assert mended(text, tmp_path).split() == ["accelerate", "launch", "--config_file", "acc.yaml", "src/train.py", "--stage", "sft"]
+    assert mended(text, tmp_path) == "accelerate launch --config_file acc.yaml src/train.py  --stage sft"
     assert not findings(read("python -m paddle.distributed.launch --gpus 0 python train.py"))
 
 

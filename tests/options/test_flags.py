@@ -6,11 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dryfit.artifacts.environment import Environment
+from dryfit.artifacts.environment import Environment, from_requirements
 from dryfit.errors import Unreadable
 from dryfit.job.command import Word
-from dryfit.options import assumed, from_argparse, from_dataclasses, parse_flags
+from dryfit.options import Schema, assumed, from_argparse, from_dataclasses, parse_flags
+from dryfit.options.local_rank import check_local_rank
 from dryfit.report import Checked, Finding, Skipped
+from tests.support.packages import write_requirements
 from tests.support.shell import job
 
 SCRIPT = """\
@@ -48,8 +50,9 @@ def found(parsed):
     return [outcome for outcome in parsed.outcomes if isinstance(outcome, Finding)]
 
 
-WORDS = """--n_embd --n_layer -n --n --n_e --learning-rate --learning_rate --learning-rate=3e-4 --precision --files --tag --lora
---lora=1 --no-cache --compile --no-compile --shuffle --model --model= --mod=a=b --other 8 8 -1 1e-5 0.5 fp16 False x"""
+WORDS = """--n_embd --n_layer -n --n --n_e --learning-rate --learning_rate --learning-rate=3e-4 --precision --files
+--tag --lora --lora=1 --no-cache --compile --no-compile --shuffle --model --model= --mod=a=b
+ --other 8 8 -1 1e-5 0.5 fp16 False x"""
 
 
 @settings(max_examples=400, derandomize=True, deadline=None)
@@ -86,7 +89,7 @@ def test_a_slip_is_one_finding_and_what_was_meant_is_checked(script, text, name,
 
 def test_a_space_for_an_underscore():
     schema = assumed({"max_length": 1, "max_steps": 1})
-    parsed = parse("--max length 8", type(schema)(schema.flags, complete=True))
+    parsed = parse("--max length 8", Schema(schema.flags, complete=True))
     (finding,) = found(parsed)
     assert (finding.facts["suggestion"], parsed.integer("max_length").value) == ("max_length", 8)
 
@@ -132,7 +135,8 @@ def test_dataclasses_across_modules(tmp_path):
     (tmp_path / "pkg").mkdir()
     (tmp_path / "pkg/__init__.py").write_text("if TYPE_CHECKING:\n    from .base import *\n")
     (tmp_path / "pkg/base.py").write_text(
-        "@dataclass\nclass A:\n    x: int = 1\n    y: 'Optional[str]' = field(default=None, metadata={'aliases': '-y'})\n"
+        "@dataclass\nclass A:\n    x: int = 1\n"
+        "    y: 'Optional[str]' = field(default=None, metadata={'aliases': '-y'})\n"
         "@dataclass\nclass B(A):\n    x: int = 2\n    z: ClassVar[int] = 0\n    w: int = compute()\n"
     )
     (tmp_path / "train.py").write_text(
@@ -151,3 +155,21 @@ def test_a_script_that_is_not_python(tmp_path):
     (tmp_path / "train.py").write_text("print 'a'")
     with pytest.raises(Unreadable, match="as Python"):
         from_argparse(tmp_path / "train.py")
+
+
+@pytest.mark.parametrize(
+    ("start", "declared", "automatic"),
+    [
+        ("deepspeed", "--x", [True]),
+        ("deepspeed", "--local_rank", []),
+        ("deepspeed --no_local_rank", "--x", []),
+        ("python -m torch.distributed.launch", "--local_rank", [False]),
+        ("python -m torch.distributed.launch --use-env", "--x", []),
+        ("torchrun", "--x", []),
+    ],
+)
+def test_the_flag_that_a_launcher_adds(tmp_path, start, declared, automatic):
+    (tmp_path / "t.py").write_text(f"parser = ArgumentParser()\nparser.add_argument({declared!r})")
+    environment = from_requirements(write_requirements(tmp_path, "torch==2.6.0"))
+    findings = check_local_rank(job(f"{start} t.py"), from_argparse(tmp_path / "t.py"), environment)
+    assert [finding.fixes[0].automatic for finding in findings] == automatic

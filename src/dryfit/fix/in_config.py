@@ -25,7 +25,7 @@ def set_value(text: str, origin: Origin, value: object) -> Splice:
     if origin.span is None or origin.value_span is None:
         raise Inapplicable
     start, end = origin.value_span
-    if isinstance(value, list | tuple) and "," in text[start:end] and text[start] not in "[-":
+    if isinstance(value, list | tuple) and re.fullmatch(r"[^\[{\n]*,.*", text[start:end]):
         value = ",".join(map(str, value))  # a list that is written as `a,b`
     spelled = spell(value, origin.syntax)
     key = text[origin.span[0] : start]

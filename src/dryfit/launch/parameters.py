@@ -22,6 +22,7 @@ _FORM = re.compile(
     r"(?P<sign>:?[-=+?]|##?|%%?|/[/#%]?|\^\^?|,,?|:|)",
     re.A,
 )
+_SEARCH_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD")  # that scripts extend whether or not they are set
 _MAX_MATCHED = 2000  # characters that a pattern is tried on, at every position
 
 
@@ -85,7 +86,7 @@ def _items(shell: Shell, form: re.Match[str], every: bool) -> list[Field] | None
     if name == "#":
         return [_field(str(len(state.arguments)))]
     if name not in state.variables:
-        return None
+        return [] if name in _SEARCH_PATHS else None
     items = state.variables[name].items
     if every:
         return [_field(key) for key in items] if form["mode"] == "!" else list(items.values())

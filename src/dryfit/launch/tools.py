@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import posixpath
 import re
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -81,6 +82,13 @@ def _seq(args: list[str], stdin: str, cwd: Path) -> str | None:
     return _line(separator.join(map(str, numbers)))
 
 
+def _date(args: list[str], stdin: str, cwd: Path) -> str | None:
+    """For the name of an output folder."""
+    if len(args) != 1 or not re.fullmatch(r"\+([\w .:-]|%[YymdHMSFTs])*", args[0], re.A):
+        return None
+    return _line(time.strftime(args[0][1:].replace("%s", str(int(time.time())))))
+
+
 def _tr(args: list[str], stdin: str, cwd: Path) -> str | None:
     sets = [unescape(arg) for arg in args]
     if len(sets) != 2 or len(sets[1]) != 1:
@@ -106,6 +114,7 @@ TOOLS: dict[str, Callable[[list[str], str, Path], str | None]] = {
     "basename": _basename,
     "bc": lambda args, stdin, cwd: None if args else _sum(re.findall(r"\d+|\S", stdin)),
     "cat": lambda args, stdin, cwd: None if args else stdin,
+    "date": _date,
     "dirname": _dirname,
     "echo": _echo,
     "expr": lambda args, stdin, cwd: _sum(args),
