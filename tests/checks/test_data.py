@@ -107,6 +107,13 @@ def test_eos_that_is_not_learned(check, encoder, severity, said):
     assert verdicts(report) == [("eos-not-learned", severity)] and said in report.findings[0].message
 
 
+def test_an_eos_that_ends_only_the_users_turn_does_not_count(check):
+    header = "<|im_start|>user\nWhy?<|im_end|>\n<|im_start|>assistant\n"
+    whole = partial(check, encoder=Answers(end=""))
+    assert verdicts(whole([{"prompt": "", "answer": header + "so " * 20}])) == [("eos-not-learned", "error")]
+    assert not whole([{"prompt": "", "answer": header}, {"prompt": "", "answer": "a<|im_end|>" + "so " * 20}]).findings
+
+
 def test_any_id_that_stops_generation_will_do_for_eos(check):
     assert not check([GOOD], {"eos_token_id": [2, 0]}, encoder=Answers(end="<|endoftext|>\n")).findings
 

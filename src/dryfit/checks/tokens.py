@@ -51,9 +51,10 @@ def check(context: Context) -> Iterator[Outcome]:
         return
     yield Checked(TOKENIZER)
     yield from _pad_missing(context, tokenizer)
-    yield from _frozen(context, tokenizer, model.embedding)
-    if not context.job.model.resizes_embedding and not any(isinstance(outcome, Finding) for outcome in found):
-        yield from _past_the_end(context, tokenizer, model.embedding)
+    if any(isinstance(outcome, Finding) for outcome in found):  # the tokens that it names are not a second mistake
+        return
+    past = [] if context.job.model.resizes_embedding else list(_past_the_end(context, tokenizer, model.embedding))
+    yield from past or _frozen(context, tokenizer, model.embedding)
 
 
 def _rows(table: Table) -> Evidence:

@@ -22,7 +22,7 @@ def columns(values: Sequence[Any], path: str = "", depth: int = 0) -> Iterator[C
     for kind in (list, dict):
         if kind not in kinds:
             continue
-        inner = values if len(kinds) == 1 else [value for value in values if type(value) is kind]
+        inner: Sequence[Any] = values if len(kinds) == 1 else [value for value in values if type(value) is kind]
         if kind is list:
             yield from columns(list(chain.from_iterable(inner)), f"{path}[]", depth + 1)
         elif len(keys := set().union(*inner)) <= _MAX_KEYS:

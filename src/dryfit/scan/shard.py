@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from dryfit.artifacts.tokenizer import Tokenizer
 
 
+_NO_IDS: Sequence[int] = ()
+
+
 @dataclass(frozen=True)
 class Task:
     """What is the same for every shard."""
@@ -143,7 +146,8 @@ class _Scanner:
         longest, most_labels = scan.longest, scan.most_labels
         for row in encoded.rows:
             sizes = [0, 0, 0, 0]  # by Mark
-            unlabelled_start, head, tail = 0, (), ()
+            unlabelled_start = 0
+            head = tail = _NO_IDS
             for ids, mark in row.parts:
                 sizes[mark] += len(ids)
                 if mark <= 1 and ids:

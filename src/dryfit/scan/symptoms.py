@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence, Set
+from itertools import takewhile
 
 from dryfit.job.encoding import Mark, Part
 from dryfit.scan.result import Fault
@@ -38,6 +39,7 @@ SYMPTOMS = (
 
 IGNORED_LABEL = -100
 TAIL = 4  # a template may put a line break or two after its last special token
+_HEADER = 12  # tokens that open a turn, which some templates leave at the end of every row
 
 
 def ending(parts: Sequence[Part], stops: Set[int], special: Set[int]) -> tuple[Fault | None, int | None]:
@@ -45,8 +47,10 @@ def ending(parts: Sequence[Part], stops: Set[int], special: Set[int]) -> tuple[F
     (opening, mark), *rest = (part for part in parts if part[1] <= Mark.TRAINED and part[0])
     kept = [(opening[1:], mark), *rest]  # nothing predicts the first token, and BOS may be EOS
     trained = [index for index, (ids, mark) in enumerate(kept) if mark and ids]
-    if not trained or not all(stops.isdisjoint(kept[index][0]) for index in trained):
+    if not trained:
         return None, None
+    if not all(stops.isdisjoint(kept[index][0]) for index in trained):
+        return EOS_MISSING if not rest and _leaves_a_turn_open(opening, stops, special) else None, None
     first, last = trained[0], trained[-1]
     tail = [token for ids, _ in kept[first : last + 1] for token in ids[-TAIL:]][-TAIL:]
     after = [token for ids, _ in kept[last + 1 :] for token in ids[:TAIL]][:2]
@@ -54,3 +58,9 @@ def ending(parts: Sequence[Part], stops: Set[int], special: Set[int]) -> tuple[F
         return EOS_MASKED, None
     other = next((token for token in reversed(kept[last][0][-TAIL:]) if token in special), None)
     return EOS_MISSING if other is None else EOS_OTHER, other
+
+
+def _leaves_a_turn_open(ids: Sequence[int], stops: Set[int], special: Set[int]) -> bool:
+    """In a row that is trained whole, an EOS may end only the user's turn, with an answer after it that has none."""
+    rest = list(takewhile(lambda token: token not in stops, reversed(ids)))[::-1]
+    return len(rest) > _HEADER and not special.isdisjoint(rest[:2]) and special.isdisjoint(rest[-TAIL:])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -15,7 +14,6 @@ Format = Literal["jsonl", "json", "parquet", "csv", "text", "arrow"]
 Quirk = Literal["bom", "bom-array", "blank", "not-lines", "nan"]
 
 BATCH_BYTES = 256 << 10
-BATCH_RECORDS = 256
 MAX_RECORD_BYTES = 64 << 20  # a million tokens of text take about 4 MiB
 MAX_DEPTH = 100  # the schema of a tool takes about ten
 
@@ -32,10 +30,17 @@ class Batch(NamedTuple):
     quirks: Sequence[tuple[Quirk, int]] = ()  # each with the index of the record that it is at
 
 
-def batched(records: Iterable[Any]) -> Iterator[Batch]:
-    remaining = iter(records)
-    while taken := list(islice(remaining, BATCH_RECORDS)):
-        yield Batch(taken)
+def batched(sized: Iterable[tuple[Any, int]]) -> Iterator[Batch]:
+    """Records, each with the characters that it took in the file."""
+    records, room = [], BATCH_BYTES
+    for record, size in sized:
+        records.append(record)
+        room -= size
+        if room <= 0:
+            yield Batch(records)
+            records, room = [], BATCH_BYTES
+    if records:
+        yield Batch(records)
 
 
 def corrupt(path: Path, problem: Text, record: int | None = None) -> Unreadable:

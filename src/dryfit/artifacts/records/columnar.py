@@ -12,9 +12,10 @@ import pyarrow
 import pyarrow.ipc
 import pyarrow.parquet
 
-from dryfit.artifacts.records.batch import BATCH_RECORDS, Batch, corrupt
+from dryfit.artifacts.records.batch import BATCH_BYTES, Batch, corrupt
 from dryfit.text import Text
 
+_MAX_ROWS = 512  # repeated values take almost no room in the file
 _BUFFER = 1 << 20  # without one, a row group is read whole
 
 
@@ -36,7 +37,10 @@ def row_groups(path: Path) -> int:
 def parquet_tables(path: Path, stream: IO[bytes], groups: range | None = None) -> Iterator[Any]:
     with _reading(path, "Parquet"):
         file = pyarrow.parquet.ParquetFile(stream, buffer_size=_BUFFER, pre_buffer=False)
-        yield from file.iter_batches(BATCH_RECORDS, groups and list(groups), use_threads=False)
+        for index in range(file.num_row_groups) if groups is None else groups:
+            group = file.metadata.row_group(index)
+            rows = _rows_at_once(group.num_rows, group.total_byte_size)
+            yield from file.iter_batches(rows, [index], use_threads=False)
 
 
 def arrow_tables(path: Path, stream: IO[bytes]) -> Iterator[Any]:
@@ -46,7 +50,12 @@ def arrow_tables(path: Path, stream: IO[bytes]) -> Iterator[Any]:
         reader = pyarrow.ipc.open_file(stream) if is_file else pyarrow.ipc.open_stream(stream)
         for table in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
             table.validate(full=True)
-            yield from (table.slice(first, BATCH_RECORDS) for first in range(0, len(table), BATCH_RECORDS))
+            rows = _rows_at_once(len(table), table.nbytes)
+            yield from (table.slice(first, rows) for first in range(0, len(table), rows))
+
+
+def _rows_at_once(rows: int, size: int) -> int:
+    return min(max(rows * BATCH_BYTES // max(size, 1), 1), _MAX_ROWS)
 
 
 def batch(path: Path, table: Any) -> Batch:

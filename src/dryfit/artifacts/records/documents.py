@@ -33,7 +33,7 @@ def is_one_a_line(head: bytes) -> bool:
 
 
 class Values:
-    """Iterates over the records."""
+    """Iterates over the records, each with its length in characters."""
 
     def __init__(self, path: Path, stream: IO[bytes]) -> None:
         self._path = path
@@ -42,7 +42,7 @@ class Values:
         self._position = 0
         self._count = 0
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[tuple[Any, int]]:
         if self._peek() != "[":
             while self._peek():
                 yield self._value()
@@ -53,8 +53,8 @@ class Values:
                 if self._peek() != ",":
                     raise self._invalid("Expecting ',' delimiter" if self._peek() else "the array is never closed")
                 self._position += 1
-            value = self._value()
-            yield {"text": value} if isinstance(value, str) else value  # as datasets names a bare string
+            value, size = self._value()
+            yield {"text": value} if isinstance(value, str) else value, size  # as datasets names a bare string
         self._position += 1
         if self._peek():
             raise self._invalid("Extra data after the array")
@@ -76,7 +76,7 @@ class Values:
         self._position = match.start()
         return match[0]
 
-    def _value(self) -> Any:
+    def _value(self) -> tuple[Any, int]:
         self._peek()
         while True:
             try:
@@ -90,9 +90,9 @@ class Values:
                 raise self._invalid("Number too long") from error
         if _SURROGATE.search(self._text, self._position, end):  # datasets drops one that is not in a pair
             value = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="ignore"))
-        self._position = end
+        size, self._position = end - self._position, end
         self._count += 1
-        return value
+        return value, size
 
     def _invalid(self, said: str) -> Exception:
         number = self._count + 1

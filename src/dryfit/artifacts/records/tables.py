@@ -15,6 +15,7 @@ from dryfit.artifacts.records.streams import plain_name
 from dryfit.text import Text
 
 _TYPED_BY = 10_000  # rows: the first chunk that datasets reads sets each column's type
+_TYPED_BY_CHARACTERS = 16 << 20  # dryfit holds no more of them than this
 _NULLS = frozenset(
     "|#N/A|#N/A N/A|#NA|-1.#IND|-1.#QNAN|-NaN|-nan|1.#IND|1.#QNAN|<NA>|N/A|NA|NULL|NaN|None|n/a|nan|null".split("|")  # noqa: SIM905
 )
@@ -55,12 +56,12 @@ def rows(path: Path, stream: IO[bytes]) -> Iterator[list[str]]:
         raise too_long(path) from error
 
 
-def records(path: Path, stream: IO[bytes], nulls: bool = True) -> Iterator[dict[str, Any] | Broken]:
-    """Without `nulls`, an empty cell and `NA` are text, as under pandas' `na_filter=False`."""
+def records(path: Path, stream: IO[bytes], nulls: bool = True) -> Iterator[tuple[dict[str, Any] | Broken, int]]:
+    """Each with its size. Without `nulls`, an empty cell and `NA` are text, as under pandas' `na_filter=False`."""
     remaining = rows(path, stream)
     header = next(remaining, [])
     missing = _NULLS if nulls else frozenset()
-    first = list(islice(remaining, _TYPED_BY))
+    first = _first_rows(remaining)
     # Where every row has one cell more than the header, pandas takes the first for an index.
     skip = int(bool(first) and len(first[0]) == len(header) + 1)
     converters = [
@@ -68,11 +69,22 @@ def records(path: Path, stream: IO[bytes], nulls: bool = True) -> Iterator[dict[
         for column in range(skip, skip + len(header))
     ]
     for row in chain(first, remaining):
-        if len(row) > skip + len(header):
-            yield Broken(_TOO_MANY, b"")
-            continue
         cells = zip(header, converters, row[skip:], strict=False)
-        yield dict.fromkeys(header) | {name: convert(cell) for name, convert, cell in cells if cell not in missing}
+        given = {name: convert(cell) for name, convert, cell in cells if cell not in missing}
+        yield Broken(_TOO_MANY, b"") if len(row) > skip + len(header) else dict.fromkeys(header) | given, _size(row)
+
+
+def _size(row: list[str]) -> int:
+    return sum(map(len, row)) + len(row)
+
+
+def _first_rows(remaining: Iterator[list[str]]) -> list[list[str]]:
+    first, room = [], _TYPED_BY_CHARACTERS
+    for row in islice(remaining, _TYPED_BY):
+        first.append(row)
+        if (room := room - _size(row)) <= 0:
+            break
+    return first
 
 
 def _converter(cells: list[str]) -> Callable[[str], Any]:
