@@ -3,8 +3,6 @@
 import json
 from pathlib import Path
 
-from tokenizers import Tokenizer, models, pre_tokenizers
-
 from tests.support import envs, oracle
 from tests.support.cli import check
 from tests.support.models import write_jsonl, write_model
@@ -18,10 +16,14 @@ COMMON = (
 def write(folder, config, method, words):
     """A tokenizer of four words suits a model of any vocabulary."""
     model = write_model(folder / "model", {**config, "torch_dtype": "bfloat16"}, tokenizer=None)
-    tokenizer = Tokenizer(models.WordLevel({"one": 0, "<s>": 1, "</s>": 2, "<pad>": 3}, unk_token="one"))
-    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    tokenizer.add_special_tokens(["<s>", "</s>", "<pad>"])
-    tokenizer.save(str(model / "tokenizer.json"))
+    vocabulary = {"type": "WordLevel", "vocab": {"one": 0, "<s>": 1, "</s>": 2, "<pad>": 3}, "unk_token": "one"}
+    tokenizer = {
+        "version": "1.0",
+        "added_tokens": [],
+        "pre_tokenizer": {"type": "WhitespaceSplit"},
+        "model": vocabulary,
+    }
+    (model / "tokenizer.json").write_text(json.dumps(tokenizer))
     special = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "</s>", "pad_token": "<pad>"}
     (model / "tokenizer_config.json").write_text(json.dumps({**special, "chat_template": "{{ messages }}"}))
     text = " one" * (words // 2)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import cache, reduce
+from collections.abc import Sequence
 
 from dryfit.edits import Edit, SetOption
 from dryfit.job.spec import Job
-from dryfit.memory.levers import Change, Lever
+from dryfit.memory import margin
+from dryfit.memory.levers import Lever
 from dryfit.memory.planning import Givens, plan_of
 from dryfit.memory.step import peak
 from dryfit.report import Fix
@@ -15,60 +15,78 @@ from dryfit.text import Text, join, size, zh
 
 _MOST = 4
 
-Choice = dict[int, int]  # for each lever that is pulled, how far
+Choice = tuple[tuple[int, int], ...]  # the levers that are pulled, in their order, and how far
 
 
-def ranked(job: Job, givens: Givens, levers: Sequence[Lever], fits: Callable[[int], bool]) -> tuple[Fix, ...]:
-    """Each fix is enough by itself. One ranks by its most intrusive change."""
+class Search:
+    def __init__(self, job: Job, givens: Givens, levers: Sequence[Lever], world: int, capacity: int) -> None:
+        self.job, self.givens, self.levers = job, givens, levers
+        self.world, self.capacity = world, capacity
+        self.peaks: dict[Choice, int] = {}
 
-    @cache
-    def peak_of(*pulled: tuple[int, int]) -> int:
-        changed = reduce(lambda job, step: levers[step[0]][step[1]].apply(job), pulled, job)
-        return peak(plan_of(changed, givens)).bytes
+    def ranked(self, fails: bool) -> tuple[Fix, ...]:
+        """Each fix is enough by itself. Those that leave the training as it is come first, even if they leave the
+        card tight; a job that may well run is offered no others."""
+        strongest = tuple((index, len(lever) - 1) for index, lever in enumerate(self.levers))
+        harmless = tuple(pull for pull in strongest if not self.levers[pull[0]][0].consequence)
+        found = self._reaching(harmless, "fits")
+        if fails:
+            found = found or self._reaching(harmless, "tight")[:1]
+            found += self._reaching(strongest, "fits") or self._reaching(strongest, "tight")
+        return tuple(self._fix(choice) for choice in list(dict.fromkeys(found))[:_MOST])
 
-    def enough(choice: Choice) -> bool:
-        return fits(peak_of(*sorted(choice.items())))
+    def _reaching(self, available: Choice, goal: margin.Fit) -> list[Choice]:
+        """Single levers, a run of them, and a run that does without the first one's last; by their last lever."""
+        run = self._run(available, goal)
+        other = self._run(tuple(pull for pull in available if pull not in run[-1:]), goal)
+        choices = [*((pull,) for pull in available), run, other]
+        found = {self._eased(choice, goal) for choice in choices if choice and self._reaches(choice, goal)}
+        return sorted(found, key=lambda choice: (choice[-1][0], len(choice), choice))
 
-    strongest = {index: len(lever) - 1 for index, lever in enumerate(levers)}
-    candidates = [{index: step} for index, step in strongest.items()]
-    # Pull one lever after the other until it fits; then again, doing without each of those that it took.
-    first = _gathered(strongest, enough)
-    others = [_gathered({i: step for i, step in strongest.items() if i != left}, enough) for left in sorted(first)[-1:]]
-    found = {tuple(sorted(_eased(c, enough).items())) for c in (*candidates, first, *others) if c and enough(c)}
-    best = sorted(found, key=lambda pulled: (pulled[-1][0], len(pulled), pulled))[:_MOST]
-    return tuple(_fix([levers[index][step] for index, step in pulled], peak_of(*pulled)) for pulled in best)
+    def _run(self, available: Choice, goal: margin.Fit) -> Choice:
+        """One lever after the other until the goal is reached, less those that can then be spared."""
+        choice: Choice = ()
+        for pull in available:
+            # Under FSDP, more accumulation can cost far more than a smaller batch saves.
+            if self._peak((*choice, pull)) < 1.1 * self._peak(choice):
+                choice = (*choice, pull)
+            if self._reaches(choice, goal):
+                break
+        else:
+            return ()
+        for pull in choice[-2::-1]:
+            without = tuple(other for other in choice if other != pull)
+            choice = without if self._reaches(without, goal) else choice
+        return choice
 
+    def _eased(self, choice: Choice, goal: margin.Fit) -> Choice:
+        """Each lever no further than it has to go, the most intrusive first."""
+        for place, (index, step) in reversed(list(enumerate(choice))):
+            milder = ((*choice[:place], (index, less), *choice[place + 1 :]) for less in range(step))
+            choice = next((candidate for candidate in milder if self._reaches(candidate, goal)), choice)
+        return choice
 
-def _gathered(available: Choice, enough: Callable[[Choice], bool]) -> Choice:
-    """The shortest run of levers that is enough, less those that it can spare. Empty if there is none."""
-    choice: Choice = {}
-    for index, step in available.items():
-        choice[index] = step
-        if enough(choice):
-            break
-    else:
-        return {}
-    for index in list(choice)[-2::-1]:
-        without = {other: step for other, step in choice.items() if other != index}
-        choice = without if enough(without) else choice
-    return choice
+    def _reaches(self, choice: Choice, goal: margin.Fit) -> bool:
+        return margin.fit(self._peak(choice), self.world, self.capacity) in ("fits", goal)
 
+    def _peak(self, choice: Choice) -> int:
+        if choice not in self.peaks:
+            job = self.job
+            for index, step in choice:
+                job = self.levers[index][step].apply(job)
+            self.peaks[choice] = peak(plan_of(job, self.givens)).bytes
+        return self.peaks[choice]
 
-def _eased(choice: Choice, enough: Callable[[Choice], bool]) -> Choice:
-    """Each lever no further than it has to go, the most intrusive first."""
-    for index in sorted(choice, reverse=True):
-        milder = ({**choice, index: step} for step in range(choice[index]))
-        choice = next((candidate for candidate in milder if enough(candidate)), choice)
-    return choice
-
-
-def _fix(changes: Sequence[Change], allocated: int) -> Fix:
-    steps = join((change.summary for change in changes), Text(", ", "，"))
-    return Fix(
-        Text(f"{steps}: the peak falls to about {size(allocated)}", f"{zh(steps)}：峰值降至约 {size(allocated)}"),
-        _merged([edit for change in changes for edit in change.edits]),
-        join((change.consequence for change in changes), Text("; ", "；")),
-    )
+    def _fix(self, choice: Choice) -> Fix:
+        changes = [self.levers[index][step] for index, step in choice]
+        steps, after = join((change.summary for change in changes), Text(", ", "，")), size(self._peak(choice))
+        summary = Text(f"{steps}: the peak falls to about {after}", f"{zh(steps)}：峰值降至约 {after}")
+        still = "" if self._reaches(choice, "fits") else Text("which is still tight", "仍然很勉强")
+        return Fix(
+            join((summary, still), Text(", ", "，")),
+            _merged([edit for change in changes for edit in change.edits]),
+            join((change.consequence for change in changes), Text("; ", "；")),
+        )
 
 
 def _merged(edits: Sequence[Edit]) -> tuple[Edit, ...]:

@@ -113,7 +113,9 @@ def _savings(job: Job, plan: Plan, site: Site, stored: Dtype) -> Iterator[tuple[
 
 def _optimizer(job: Job, plan: Plan, site: Site, name: str) -> Lever:
     setting = job.training.optimizer
-    if not (setting.name and setting.value in ("adamw_torch", "adamw_torch_fused") and setting.value != name):
+    if not (
+        setting.name in job.options and setting.value in ("adamw_torch", "adamw_torch_fused") and setting.value != name
+    ):
         return ()
     if plan.training is None or job.parallel.engine != "ddp":
         return ()

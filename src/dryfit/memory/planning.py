@@ -149,7 +149,8 @@ def _selector(lora: Lora | None, givens: Givens) -> Callable[[str, Module], bool
 
 def _with_batches(plan: Plan, job: Job, givens: Givens) -> Plan:
     training = job.training
-    size = _count(training.batch_size, Text("the batch size", "批大小"))
+    one_by_one = job.task == "generate" and training.batch_size.value is None
+    size = 1 if one_by_one else _count(training.batch_size, Text("the batch size", "批大小"))
     batch = fullest(job, size, givens.rows)
     if job.task in ("generate", "online"):
         return _with_generation(plan, job, batch)

@@ -10,11 +10,12 @@ from dryfit.artifacts.machine import Gpu
 from dryfit.context import Context
 from dryfit.errors import Unreadable
 from dryfit.job.spec import Job
-from dryfit.memory import batches, fixes, margin, wording
+from dryfit.memory import batches, margin, wording
+from dryfit.memory.fixes import Search
 from dryfit.memory.levers import levers
-from dryfit.memory.plan import Plan, Unmodelled
+from dryfit.memory.plan import Unmodelled
 from dryfit.memory.planning import Givens, plan_of
-from dryfit.memory.step import Peak, peak
+from dryfit.memory.step import peak
 from dryfit.report import Checked, Finding, Fix, Memory, Outcome, Skipped
 from dryfit.text import Text, size
 
@@ -33,7 +34,11 @@ def check(context: Context) -> Iterator[Outcome]:
         yield Skipped(NAME, error.reason)
         return
     verdict = margin.fit(top.bytes, plan.world, gpu.capacity_bytes) if gpu else None
-    spreads = verdict != "fits" and _may_spread(context)
+    cards = _cards(context)
+    spreads = verdict != "fits" and cards != 1
+    # How a device map divides the model is not modelled, but it cannot train on more than all its cards hold.
+    if gpu and spreads and cards and plan.training and top.bytes > cards * gpu.capacity_bytes:
+        gpu, spreads = Gpu(f"{cards} × {gpu.name}", cards * gpu.capacity_bytes, gpu.capability), False
     yield Memory(
         allocated_bytes=top.bytes,
         needed_bytes=margin.needed_bytes(top.bytes, plan.world),
@@ -78,11 +83,14 @@ def _rows(context: Context, evaluation: bool) -> batches.Rows | None:
     return batches.rows_of(read) if read and len(read) == len(scans) else None
 
 
-def _may_spread(context: Context) -> bool:
+def _cards(context: Context) -> int | None:
+    """How many cards one process's model is spread over; None if a device map leaves that to the machine."""
     job, machine = context.job, context.site.this_machine
+    if job.model.device_map.value not in _SPREADING:
+        return 1
     visible = job.command.env.get("CUDA_VISIBLE_DEVICES")
-    cards = len(visible.value.split(",")) if visible and visible.value else len(machine.gpus) if machine else None
-    return job.model.device_map.value in _SPREADING and (cards is None or cards > (job.parallel.processes.value or 1))
+    count = len(visible.value.split(",")) if visible and visible.value else len(machine.gpus) if machine else 0
+    return max(1, count // (job.parallel.processes.value or 1)) if count else None
 
 
 def _finding(context: Context, givens: Givens, gpu: Gpu) -> Iterator[Finding]:
@@ -94,43 +102,30 @@ def _finding(context: Context, givens: Givens, gpu: Gpu) -> Iterator[Finding]:
     if verdict == "fits":
         return
     sure = verdict == "does-not-fit" and (_length_is_known(job, givens) or _fails_on_short_rows(job, givens, gpu))
-    # A limit that is only a default, such as the model's whole context, says little about data that was not read.
-    fails = sure or (verdict == "does-not-fit" and job.sequences.max_length.given)
+    # A limit that is only a default, such as the model's whole context, says little about rows that were not seen.
+    limit = job.sequences.new_tokens if job.task == "generate" else job.sequences.max_length
+    fails = sure or (verdict == "does-not-fit" and limit.given)
+    needed = margin.needed_bytes(top.bytes, plan.world)
+    search = Search(job, givens, levers(job, plan, context.site, givens.stored_dtype), plan.world, gpu.capacity_bytes)
+    larger = Fix(Text(f"use a card with at least {size(needed)}", f"换用显存不少于 {size(needed)} 的显卡"))
     yield Finding(
         cause="gpu-out-of-memory",
         severity="error" if fails else "warning",
         confidence="likely" if sure else "possible",
         message=wording.message(top, plan, gpu, verdict, sure),
         explanation=wording.explanation(top, plan),
-        facts={
-            "value": top.bytes,
-            "limit": gpu.capacity_bytes,
-            "needed_bytes": margin.needed_bytes(top.bytes, plan.world),
-            "phase": top.phase,
-        },
+        facts={"value": top.bytes, "limit": gpu.capacity_bytes, "needed_bytes": needed, "phase": top.phase},
         evidence=tuple(wording.evidence(job, plan, top, gpu)),
-        fixes=_fixes(context, job, givens, plan, top, gpu, fails),
+        fixes=(*search.ranked(fails), larger),
     )
 
 
 def _length_is_known(job: Job, givens: Givens) -> bool:
-    return givens.rows is not None or job.sequences.padding == "max_length" or bool(job.sequences.packing.value)
+    """An answer may stop early."""
+    filled = job.sequences.padding == "max_length" or bool(job.sequences.packing.value)
+    return job.task != "generate" and (givens.rows is not None or filled)
 
 
 def _fails_on_short_rows(job: Job, givens: Givens, gpu: Gpu) -> bool:
-    plan = plan_of(job, replace(givens, rows=batches.Rows(1, (1,), 1, ragged=False)))
+    plan = replace(plan_of(job, replace(givens, rows=batches.Rows(1, (1,), 1, ragged=False))), new_tokens=1)
     return margin.fit(peak(plan).bytes, plan.world, gpu.capacity_bytes) == "does-not-fit"
-
-
-def _fixes(context: Context, job: Job, givens: Givens, plan: Plan, top: Peak, gpu: Gpu, fails: bool) -> tuple[Fix, ...]:
-    """A job that may well run is offered nothing that changes what it trains."""
-    usable = [
-        lever for lever in levers(job, plan, context.site, givens.stored_dtype) if fails or not lever[0].consequence
-    ]
-
-    def reaching(*verdicts: margin.Fit) -> tuple[Fix, ...]:
-        return fixes.ranked(job, givens, usable, lambda n: margin.fit(n, plan.world, gpu.capacity_bytes) in verdicts)
-
-    found = reaching("fits") or (reaching("fits", "tight") if fails else ())
-    needed = size(margin.needed_bytes(top.bytes, plan.world))
-    return (*found, Fix(Text(f"use a card with at least {needed}", f"换用显存不少于 {needed} 的显卡")))

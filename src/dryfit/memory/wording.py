@@ -54,6 +54,11 @@ def evidence(job: Job, plan: Plan, top: Peak, gpu: Gpu) -> Iterator[Evidence]:
 def assumptions(job: Job, givens: Givens, plan: Plan) -> Iterator[Text]:
     batch = plan.training or plan.prompts
     assert batch
+    if plan.prompts:
+        yield Text(
+            f"every answer runs to {plan.new_tokens:,} new tokens",
+            f"按每个回答都生成 {plan.new_tokens:,} 个 token 计算",
+        )
     if givens.rows is None:
         yield Text(
             f"{plural(batch.rows, 'row')} of {batch.length:,} tokens, as long as the job allows",
