@@ -207,3 +207,12 @@ def test_only_a_certain_error_keeps_the_job_from_starting(tmp_path):
 def test_a_job_that_the_check_cannot_read_goes_on(tmp_path):
     done = run(tmp_path, "--", "A=5", "sh", "-c", "echo $A", check=True)
     assert (done.code, done.stdout) == (0, "5\n")
+
+
+def test_a_quiet_process_is_reported_with_its_stack_and_left_running(tmp_path):
+    (tmp_path / "train.py").write_text("import torch\ninput()\n")
+    process = start(tmp_path, "--hang-timeout", 2, "--python", envs.python("trl"), "train.py")
+    report = tmp_path / "report.json"
+    wait_until(lambda: report.exists() and "train.py:2" in report.read_text())
+    done = finish(tmp_path, process, "\n")
+    assert (done.code, done.causes, done.finding("job-stalled")["severity"]) == (0, [], "warning")

@@ -31,8 +31,8 @@ class Surroundings:
 
     def _modules(self) -> Iterator[tuple[str, Any]]:
         """Those of the models that are running, outermost first, and then of any other in sight."""
-        running = [frame.f_locals.get("self") for frame in self._frames]
-        for root in (self._model, *running, *(value for _, value in self._variables())):
+        running: list[Any] = [frame.f_locals.get("self") for frame in self._frames]
+        for root in [self._model, *running, *(value for _, value in self._variables())]:
             if _is_a(root, "Module") and hasattr(root, "named_modules"):
                 named = root.named_modules()
             elif _is_a(root, "Layer") and hasattr(root, "named_sublayers"):

@@ -43,7 +43,9 @@ def _interpreter(python: StrPath) -> Path:
 
 def _argv(job: JobSource) -> list[str]:
     if isinstance(job, str):
-        return ["bash", "-c", job]
+        from dryfit.launch import read_script
+
+        return ["bash", "-c", read_script(job, None, Path.cwd()).text]  # without the prompts of a paste
     if isinstance(job, os.PathLike):
         return _file_argv(Path(job))
     if len(job) == 1 and " " in job[0] and not shutil.which(job[0]):

@@ -24,6 +24,7 @@ from dryfit.supervisor.processes import Processes
 _SAVE_SECONDS = 60
 _RECHECK_SECONDS = 30
 _IDLE_SECONDS = 15
+_IDLE_SHARE = 0.05  # of one core: launchers poll
 _ANSWER_SECONDS = 4 * watcher.INTERVAL
 
 
@@ -58,7 +59,7 @@ class Monitor:
 
     def hung(self) -> bool:
         """Stalled, and idle too: a rank that is still computing may yet arrive."""
-        idle = self._no_work.seconds(int(self._job.cpu_seconds()))
+        idle = self._no_work.seconds(self._job.cpu_seconds() // (_IDLE_SHARE * _IDLE_SECONDS))
         return self._stall is not None and idle > _IDLE_SECONDS
 
     def look(self) -> None:
@@ -108,16 +109,19 @@ class Monitor:
 
     def _progress(self) -> object:
         """What has to change for the current stall to be over."""
-        return self._collectives() if self._stall and self._stall["waiting"] else self._journal.pulse()
+        if self._stall and self._stall["waiting"]:
+            return self._collectives()
+        # Among ranks, output proves nothing: it may be one of them timing out.
+        return self._journal.pulse(), None if self._worlds else self._log.size
 
     def _watch_for_stall(self) -> None:
         own = self._journal.node
         # Until a guard has run there is no pulse, and importing or preparing data shows only as CPU time.
-        preparing = None if own.of("used") else int(self._job.cpu_seconds() * 4)
+        preparing = None if own.of("used") else self._job.cpu_seconds() // (_IDLE_SHARE * self._timeout)
         quiet = self._no_life.seconds((self._journal.pulse(), self._collectives(), self._log.size, preparing))
         apart = self._no_collectives.seconds(self._collectives())
         if self._stall:
-            if self._progress() != self._stalled_at:
+            if self._progress() != self._stalled_at and not self._job.ended_by:
                 self._close_stall(ended=True)
         elif apart > self._timeout / 2 and self._worlds and time.monotonic() > self._recheck_at:
             self._journal.publish_rings()

@@ -6,6 +6,7 @@ import errno
 import fcntl
 import os
 import re
+import select
 import termios
 import threading
 import time
@@ -84,6 +85,7 @@ class Relay:
             modes[1] &= ~termios.OPOST  # the real terminal translates newlines; twice would add carriage returns
             termios.tcsetattr(self.job_end, termios.TCSANOW, modes)
             self.resize()
+        self._job_gone = False
         self._thread = threading.Thread(target=self._copy, daemon=True)
 
     def start(self) -> None:
@@ -97,16 +99,26 @@ class Relay:
                 fcntl.ioctl(self._source, termios.TIOCSWINSZ, size)
 
     def finish(self) -> None:
+        self._job_gone = True
         self._thread.join()
 
     def _copy(self) -> None:
         # A terminal reports its end as EIO. If our own reader has gone, closing passes the broken pipe on to the job.
         with suppress(OSError):
-            while data := os.read(self._source, 1 << 16):
+            while data := self._read():
                 self._log.add(data)
                 if self._target is not None:
                     _write_all(self._target, data)
         os.close(self._source)
+
+    def _read(self) -> bytes:
+        """A process that can't be ended, such as one under sudo, may hold the stream open for good."""
+        while True:
+            last_try = self._job_gone
+            if select.select([self._source], [], [], 0.5)[0]:
+                return os.read(self._source, 1 << 16)
+            if last_try:
+                return b""
 
 
 def relays(log: Log, echo: bool) -> list[Relay]:

@@ -19,6 +19,7 @@ from dryfit.errors import UsageError
 from dryfit.text import Text
 
 GRACE_SECONDS = 30  # between SIGTERM and SIGKILL: as long as torchrun gives its ranks
+_DRAIN_SECONDS = 1  # for the likes of `> >(tee log)`, which end by themselves
 SHELLS = ("bash", "sh", "dash", "zsh", "ksh")
 
 _ENDING = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP)
@@ -97,6 +98,9 @@ class Processes:
 
     def end(self) -> None:
         """End whatever is left of the job."""
+        draining_until = time.monotonic() + _DRAIN_SECONDS
+        while self.main.returncode is not None and self.alive() and time.monotonic() < draining_until:
+            time.sleep(0.02)
         asked: set[psutil.Process] = set()
         deadline = time.monotonic() + GRACE_SECONDS
         while (left := self.alive()) and time.monotonic() < deadline + GRACE_SECONDS:

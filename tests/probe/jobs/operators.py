@@ -198,6 +198,10 @@ if hasattr(torch, "compiler"):
 
         torch.compile(embed, backend="aot_eager", fullgraph=True)(tensor([1, -200]), scores(3, 2))
 
+    def fine_compiled_whole():
+        arguments = tensor([0, 1]), scores(3, 2)
+        assert torch.equal(torch.compile(_lookup, backend="aot_eager", fullgraph=True)(*arguments), _lookup(*arguments))
+
     def fine_compiled_ignore_index():
         loss = torch.compile(nn.CrossEntropyLoss(ignore_index=-1), backend="aot_eager", fullgraph=True)
         loss(scores(2, 3), tensor([1, -1]))

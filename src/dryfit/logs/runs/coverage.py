@@ -9,7 +9,7 @@ from dryfit.logs.runs.worlds import World, name_ranks
 from dryfit.report import Checked, Skipped
 from dryfit.text import Text, zh
 
-_GUARDS = {
+_GUARDS: dict[str, str] = {
     "embedding": Text("ids against their tables, at run time", "运行时的 id 与嵌入表"),
     "labels": Text("labels in the loss, at run time", "运行时损失函数中的标签"),
     "batch": Text("batches as they enter the model", "进入模型的批次"),
@@ -41,11 +41,11 @@ def coverage(nodes: Sequence[Node], unguarded: Sequence[int]) -> Iterator[Checke
         )
         return
     for record in records_of(nodes, "used"):
-        yield Checked(_GUARDS.get(record["guard"], record["guard"]))
+        yield Checked(_GUARDS.get(record["guard"], str(record["guard"])))
     for record in records_of(nodes, "stepped-aside"):
         reason = record["reason"]
         yield Skipped(
-            _GUARDS.get(record["guard"], record["guard"]),
+            _GUARDS.get(record["guard"], str(record["guard"])),
             Text(f"the guard failed and stepped aside ({reason})", f"该防护出错并已退出（{reason}）"),
         )
     for record in records_of(nodes, "backed-off"):

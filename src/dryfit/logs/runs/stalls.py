@@ -76,7 +76,7 @@ def stall_finding(stall: Record, stacks: Sequence[Record], severity: Severity) -
         behind = [rank for rank in by_rank if rank not in blocked and rank is not None]
     cause = "collective-timeout" if blocked else "job-stalled"
     ranks = list(dict.fromkeys([*behind, *blocked, *by_rank]))[:_SHOWN_RANKS]
-    facts = {"behind": behind, "waiting": blocked, **{k: stall[k] for k in ("seconds", "ended") if k in stall}}
+    facts: Record = {"behind": behind, "waiting": blocked, **{k: stall[k] for k in ("seconds", "ended") if k in stall}}
     if waiting:
         facts["operation"] = waiting[blocked[0]]["operation"]
     return Finding(

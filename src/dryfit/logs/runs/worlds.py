@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from dryfit.logs.runs.folder import Node, Record, records_of
 from dryfit.probe import ring
+from dryfit.probe.ring import Entry
 from dryfit.text import Text
 
 
@@ -31,12 +32,12 @@ class Member:
     def process(self) -> tuple[str, int]:
         return self.node.path.name, self.pid
 
-    def entries(self, after: int = 0) -> list[ring.Entry]:
+    def entries(self, after: int = 0) -> list[Entry]:
         with suppress(OSError):
             return ring.read(str(self.ring), after)
         return []
 
-    def call(self, entry: ring.Entry) -> Record:
+    def call(self, entry: Entry) -> Record:
         """One rank's part in a collective, in a form that can be recorded."""
         site, group = self.sites.get(entry.site, {}), self.groups.get(entry.group)
         shape = None if entry.shape == ring.UNEVEN else [int(size) for size in entry.shape.split(",") if size.isdigit()]

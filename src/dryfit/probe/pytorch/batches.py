@@ -16,7 +16,7 @@ from ..violations import Guard
 from . import checks
 from .dynamo import eagerly, inside_compiled_call, is_compiling, never_compiled
 
-_FUSED_LOSS = re.compile(r"/(trl|liger_kernel|unsloth\w*|cut_cross_entropy)/(?!.*(examples|scripts)/)")
+_FUSED_LOSS = re.compile(r"-packages/(trl|liger_kernel|unsloth\w*|cut_cross_entropy)/|/unsloth_compiled_cache/")
 _OTHER_INPUTS = ("vision_config", "audio_config", "image_token_id", "image_token_index")
 
 
@@ -48,8 +48,8 @@ def _check_entry(outer: Any, batch: Mapping[str, Any], compiled: bool, doubts: l
     stock = type(model).__module__.startswith("transformers.models.")
     if compiled and stock and batch.get("inputs_embeds") is None:
         _check_ids(outer, model, batch.get("input_ids"))
-    labels = batch.get("labels") if batch.get("shift_labels") is None else batch["shift_labels"]
-    head = model.get_output_embeddings() if checks.readable_indices(labels) else None
+    labels: Any = batch.get("labels") if batch.get("shift_labels") is None else batch["shift_labels"]
+    head: Any = model.get_output_embeddings() if checks.readable_indices(labels) else None
     if not hasattr(head, "out_features"):
         return
     # A vocabulary-parallel head holds a part of the rows, and under ZeRO-3 its weight holds none.
@@ -71,7 +71,7 @@ def _check_entry(outer: Any, batch: Mapping[str, Any], compiled: bool, doubts: l
 
 def _check_exit(output: Any, *doubt: Any) -> None:
     """The model gave a loss, yet no guarded operator saw the labels: a fused loss of its own took them."""
-    loss = output.get("loss") if isinstance(output, dict) else output[0] if isinstance(output, tuple) else output
+    loss: Any = output.get("loss") if isinstance(output, dict) else output[0] if isinstance(output, tuple) else output
     if torch.is_tensor(loss) and loss.ndim == 0:
         raise violations.bad_label(*doubt)
 
