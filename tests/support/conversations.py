@@ -3,7 +3,6 @@
 import json
 import random
 from itertools import groupby, zip_longest
-from os.path import commonprefix
 
 from dryfit.api.load import load
 from dryfit.api.options import Options
@@ -39,7 +38,10 @@ TOOLS = [
         "function": {"name": "now", "description": "The time", "parameters": {"type": "object", "properties": {}}},
     },
 ]
-CALLS = [{"name": "get_weather", "arguments": {"city": "北京", "days": [1, 2]}}, {"name": "now", "arguments": {}}]
+CALLS = [
+    {"name": "get_weather", "arguments": {"city": "北京", "days": [1, 2]}},
+    {"name": "now", "arguments": {"zone": 8}},
+]
 
 
 def conversations(count=24, tools=True, seed=0):
@@ -67,7 +69,7 @@ def encoded_rows(argv, cwd, **options):
 def assert_same_rows(ours, theirs, tokenizer):
     assert isinstance(theirs, list) and theirs, theirs
     for our_row, their_row in zip_longest(shown(ours, tokenizer), shown(theirs, tokenizer), fillvalue=""):
-        start = max(len(commonprefix([our_row, their_row])) - 40, 0)
+        start = max(next((i for i, (a, b) in enumerate(zip_longest(our_row, their_row)) if a != b), 0) - 40, 0)
         assert our_row == their_row, f"\n{our_row[start:][:160]}\n{their_row[start:][:160]}"
     assert ours == theirs
 

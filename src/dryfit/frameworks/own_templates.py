@@ -92,22 +92,21 @@ def require_media(items: Iterable[object], folders: Sequence[Path], fatal: bool)
 
 
 def check_markers(
-    setting: Setting[str], texts: Mapping[str, str], name: str | None, tokenizer: Tokenizer | None
+    setting: Setting[str], texts: Mapping[str, str], name: str, tokenizer: Tokenizer | None
 ) -> Iterator[Outcome]:
     """Whether the template `name` is the model's. `texts` holds its text, and that of those that may replace it."""
     if name not in texts or tokenizer is None:
         yield Skipped(CHECK, Text("the template or the tokenizer could not be read", "未能读取模板或分词器"))
         return
     yield Checked(CHECK)
-    layout = layout_of(tokenizer)
-    own = markers("".join(layout[1:])) if layout else set()
+    own = markers(tokenizer.chat_template or "")
     used = markers(texts[name])
     foreign = sorted(marker for marker in used - own if tokenizer.token_id(marker) is None)
     if not used or own & used or not (foreign or own):
         return
-    listed, theirs = " ".join(foreign or sorted(used)), " ".join(sorted(own))
+    listed, theirs = " ".join(foreign or sorted(used)), " ".join(sorted(own)[:6])
     detail = Text(f"its chat template uses {theirs}", f"其对话模板使用 {theirs}")
-    better = next((other for other, text in texts.items() if own and own <= markers(text)), None)
+    better = next((other for other, text in texts.items() if set() < markers(text) <= own), None)
     advice = Text("choose the template that the model was trained with", "改用模型训练时所用的模板")
     fix = Fix(advice)
     if better:

@@ -98,7 +98,7 @@ DATA = {
 }
 
 TABLED = [name for name, template in COMMON.items() if not template.media]
-FROM_SOURCE = ["chatglm3", "cohere", "deepseek", "falcon", "intern2", "mistral_small", "phi4", "vicuna", "zephyr"]
+FROM_SOURCE = ["chatglm3", "cohere", "deepseek", "falcon", "intern2", "phi4", "vicuna", "zephyr"]
 CASES = {
     **{name: {"template": name, "dataset": "serial" if "glm" in name else "tools"} for name in TABLED + FROM_SOURCE},
     **{f"{name} data": {"dataset": name} for name in ("alpaca", "history", "odd")},

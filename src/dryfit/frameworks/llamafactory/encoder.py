@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from dryfit.frameworks.llamafactory import tools
 from dryfit.frameworks.llamafactory.records import Example, Format, Message
-from dryfit.frameworks.llamafactory.templates import CONTENT, EOS, Slots, Template, Token, from_layout
+from dryfit.frameworks.llamafactory.templates import BOS, CONTENT, EOS, Slots, Template, Token, from_layout
 from dryfit.frameworks.own_templates import CLOSE, MEDIA, ROUGH, blocks, layout_of, require_media, tokenized
 from dryfit.job.encoding import Encoded, Mark, Part, Record, Reject, Row, accepted, cut
 from dryfit.job.fields import media
@@ -176,7 +176,8 @@ class FactoryEncoder:
                 prompt = [(source[:1], Mark.TRAINED), (source[1:], Mark.MASKED)]
             answer = (target, Mark(not (self.mask_history and number)))
             fitted.append([*cut(prompt, kept_source), *cut([answer], kept_target)])
-        return [part for parts in (*fitted[::order], [(ending, Mark.TRAINED)]) for part in parts if part[0]]
+        parts = [part for turn in fitted[::order] for part in turn]
+        return [part for part in (*parts, (ending, Mark.TRAINED)) if part[0]]
 
     def _last_turns(self, index: int, sides: list[list[Ids]], ending: list[int]) -> Iterator[Row]:
         """Everything before the last answer is the prompt. Both sides of a pair keep the same share of it."""
@@ -214,8 +215,8 @@ def _filled(slots: Slots, content: str, number: int = 0) -> Slots:
 
 
 def _token(token: Token, tokenizer: Tokenizer) -> list[int]:
-    found = tokenizer.token_id(tokenizer.special.get(token.name, token.name))
-    return [] if found is None else [found]
+    texts = [tokenizer.special.get(token.name)] if token in (BOS, EOS) else [token.name, tokenizer.unk]
+    return [found for text in texts if (found := tokenizer.token_id(text)) is not None][:1]
 
 
 def _with_stop_words(tokenizer: Tokenizer, template: Template) -> Tokenizer:

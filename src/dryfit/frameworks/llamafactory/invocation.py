@@ -19,7 +19,7 @@ from dryfit.frameworks.own_launchers import clone_version, variables
 from dryfit.frameworks.own_templates import CLOSE
 from dryfit.job.command import Command, Word
 from dryfit.options import Flag, Parsed, Schema, assumed, from_dataclasses, parse_config, parse_flags, read_config
-from dryfit.options.tree import scalar
+from dryfit.options.tree import Loader, scalar
 from dryfit.report import Outcome, Skipped
 from dryfit.setting import Origin, Setting
 from dryfit.text import Text
@@ -104,7 +104,7 @@ def invoke(command: Command, environment: Environment) -> Invocation:
     exported = variables(command)
     named = words[0] if words and words[0].raw.strip("'\"").endswith(CONFIG_SUFFIXES) else None
     path = command.cwd / named.text if named and named.text else None
-    loader = "pyyaml" if version and Version(version.base_version) < Version("0.9.4") else "omegaconf"
+    loader: Loader = "pyyaml" if version and Version(version.base_version) < Version("0.9.4") else "omegaconf"
     config = {**read_config(path, loader), **_overrides(words[1:])} if path else {}
 
     outcomes: list[Outcome] = []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from dryfit import launch
 from dryfit.context import Site
@@ -55,12 +55,18 @@ _UNMODELLED = (
 )
 
 
+@dataclass(frozen=True, kw_only=True)
+class FactoryJob(Job):
+    run: Invocation = field(repr=False)  # for the framework's own rules
+
+
 def build(run: Invocation, site: Site) -> tuple[Job, list[Outcome]]:
     options = run.options
     home = Origin("flag")
     if run.config:
         home = Origin("json" if run.config.suffix == ".json" else "yaml", str(run.config))
-    job = Job(
+    job = FactoryJob(
+        run=run,
         framework=NAME,
         task="other",
         command=run.command,
@@ -142,8 +148,9 @@ def _template_tokens(run: Invocation) -> Setting[tuple[str, ...]]:
     if template is None or run.subcommand != "train":
         return UNKNOWN
     written = "" if run.options.text("stage").value == "pt" else template.text
-    used = (w for i, w in enumerate(template.stop_words) if w in written or (i == 0 and template.replace_eos))
-    return run.options.text("template").with_value(tuple(used))
+    used = [i for i, word in enumerate(template.stop_words) if word in written or (i == 0 and template.replace_eos)]
+    # Those before a used one come along, since new tokens get their ids in order.
+    return run.options.text("template").with_value(template.stop_words[: max(used, default=-1) + 1])
 
 
 def _dtype(run: Invocation) -> Setting[str]:

@@ -76,10 +76,10 @@ def refusals(run: Invocation, job: Job) -> Iterator[Finding]:
                 yield conflict(message, setting, other, fix=RemoveOption(setting))
     sharded = job.parallel.engine == "deepspeed" and job.parallel.stage.value == 3
     for name, second in _EXCLUSIVE:
-        first, other = options.get(name), options.get("deepspeed" if second == ZERO3 else second)
-        if _is_on(first) and (sharded if second == ZERO3 else _is_on(other)):
+        first, rival = options.get(name), options.get("deepspeed" if second == ZERO3 else second)
+        if _is_on(first) and (sharded if second == ZERO3 else _is_on(rival)):
             message = Text(f"{name} cannot be used with {second}", f"{name} 不能与 {second} 同时使用")
-            yield conflict(message, first, other, fix=RemoveOption(first))
+            yield conflict(message, first, rival, fix=RemoveOption(first))
     yield from _companions(options)
     yield from endless_stream(options)
     template, prompts = run.template, options.get("train_on_prompt")

@@ -15,6 +15,7 @@ from dryfit.frameworks import trainer
 from dryfit.frameworks.llamafactory import templates
 from dryfit.frameworks.llamafactory.encoder import FactoryEncoder
 from dryfit.frameworks.llamafactory.invocation import PACKAGE, Invocation
+from dryfit.frameworks.llamafactory.job import FactoryJob
 from dryfit.frameworks.llamafactory.program import starts_ranks
 from dryfit.frameworks.llamafactory.refusals import refusals
 from dryfit.frameworks.own_launchers import variables
@@ -41,7 +42,9 @@ _REQUIRED = {
 }
 
 
-def check(run: Invocation, context: Context) -> Iterator[Outcome]:
+def check(context: Context) -> Iterator[Outcome]:
+    assert isinstance(context.job, FactoryJob)
+    run = context.job.run
     if run.subcommand == "v1":
         return
     yield from _versions(run)
@@ -222,7 +225,10 @@ def _data(context: Context) -> Iterator[Finding]:
                     f"The job stops with KeyError: '{column}'.", f"任务会报错 KeyError: '{column}' 并停止。"
                 ),
                 facts={"column": column, "count": scan.records},
-                evidence=(Evidence.of(spec.source), Evidence("", str(scan.files[0]), record=1)),
+                evidence=(
+                    Evidence.of(spec.source),
+                    Evidence("", str(spec.files[0]) if spec.files else spec.hub_id, record=1),
+                ),
                 fixes=(
                     Fix(
                         Text(

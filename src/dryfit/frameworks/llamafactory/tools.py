@@ -46,7 +46,9 @@ def listing(form: str, text: Any) -> str:
 
 
 def _listing(form: str, tools: list[Mapping[str, Any]]) -> str:
-    wrapped = [tool if tool.get("type") == "function" else {"type": "function", "function": tool} for tool in tools]
+    wrapped: list[Mapping[str, Any]] = [
+        tool if tool.get("type") == "function" else {"type": "function", "function": tool} for tool in tools
+    ]
     if form == "llama3":
         return _LLAMA3.format(date=date.today()) + "".join(to_json(tool, 4) + "\n\n" for tool in wrapped)
     if form == "mistral":

@@ -40,6 +40,5 @@ def read(command: Command, site: Site) -> tuple[Job, Iterable[Outcome]]:
 
 def check(context: Context) -> Iterable[Outcome]:
     from dryfit.frameworks.swift import rules
-    from dryfit.frameworks.swift.invocation import invoke
 
-    return rules.check(invoke(context.job.command, context.site.environment), context)
+    return rules.check(context)

@@ -72,7 +72,7 @@ def _tool(tool: object) -> dict[str, Any]:
     return tool if "type" in tool or "function" in tool else {"type": "function", "function": tool}
 
 
-def _describe(tool: dict[str, Any]) -> dict[str, str]:
+def _describe(tool: dict[str, Any]) -> dict[str, Any]:
     name, parameters = str(tool.get("name_for_model") or tool.get("name")), tool.get("parameters") or {}
     return {
         "name": name,

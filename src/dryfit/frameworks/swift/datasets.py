@@ -138,7 +138,7 @@ def _encoder(run: Invocation, job: Job, model: Model | None) -> SwiftEncoder:
 def _usual_agent(run: Invocation, template: Template | None) -> str | None:
     if run.before("3.3.1"):
         return "tools_prompt"  # worded otherwise, so lengths carry a margin
-    if template and template.agent_template is None and run.before("4.6"):
+    if template and template.agent_template is None and run.before("4.3"):
         return "react_en"
     return None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from dryfit import launch
 from dryfit.artifacts.model import Model
@@ -38,9 +38,15 @@ _PRESET = re.compile(r"zero([0-3])(_offload)?")
 _WEIGHTS = {"all-embedding": ("embed_tokens", "lm_head"), "EMBEDDING": ("embed_tokens",), "all-norm": (), "LN": ()}
 
 
+@dataclass(frozen=True, kw_only=True)
+class SwiftJob(Job):
+    run: Invocation = field(repr=False)  # for the framework's own rules
+
+
 def build(run: Invocation, site: Site) -> tuple[Job, list[Outcome]]:
     method = _method(run)
-    job = Job(
+    job = SwiftJob(
+        run=run,
         framework=NAME,
         task=_task(run, method.value),
         command=_with_ranks(run),
@@ -104,13 +110,14 @@ def _model(run: Invocation) -> ModelSpec:
         source, adapters = adapters[0], adapters[1:]
     huggingface = options.boolean("use_hf").value or variables(run.command).boolean("USE_HF").value
     bits, tokens = options.integer("quant_bits", "quantization_bit"), datasets.new_tokens(run)
+    quantizes = bits.value and (run.before("3.0") or options.text("quant_method").value)
     return ModelSpec(
         source=source,
         revision=options.text("model_revision").value,
         hub="huggingface" if huggingface else "modelscope",
         adapters=adapters if written.name == "adapters" else (),
         dtype=_dtype(run),
-        quantization_bits=bits.with_value(bits.value or None),
+        quantization_bits=bits if quantizes else bits.with_value(None),
         double_quantization=bool(options.boolean("bnb_4bit_use_double_quant").value),
         attention=_attention(options),
         remote_code=Setting("trust_remote_code", True),
@@ -149,7 +156,9 @@ def _sequences(run: Invocation, task: Task, model: Model | None) -> Sequences:
     options = run.options
     limit = options.integer("max_length")
     if limit.known and not limit.value:
-        limit = limit.with_value(options.integer("max_model_len").value or (model and model.number("positions")))
+        limit = limit.with_value(
+            options.integer("max_model_len").value or (model.number("positions") if model else None)
+        )
         limit = replace(limit, known=limit.value is not None)
     elif limit.value == -1:
         limit = limit.with_value(None)

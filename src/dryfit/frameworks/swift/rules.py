@@ -14,6 +14,7 @@ from dryfit.edits import Require
 from dryfit.frameworks.own_templates import check_markers
 from dryfit.frameworks.swift import choice, datasets, models, templates
 from dryfit.frameworks.swift.invocation import Invocation, versions_of
+from dryfit.frameworks.swift.job import SwiftJob
 from dryfit.frameworks.swift.program import TRAINING
 from dryfit.frameworks.swift.refusals import refusals, set_flag
 from dryfit.frameworks.trainer import conflicts
@@ -27,7 +28,9 @@ SEQUENCE = Text("sequence parallelism against ms-swift's release", "序列并行
 OPTIONS = Text("ms-swift's options against each other", "ms-swift 选项之间的搭配")
 
 
-def check(run: Invocation, context: Context) -> Iterator[Outcome]:
+def check(context: Context) -> Iterator[Outcome]:
+    assert isinstance(context.job, SwiftJob)
+    run = context.job.run
     job = context.job
     yield from _names(run)
     if run.subcommand in TRAINING:
