@@ -44,6 +44,8 @@ class Counter(TorchDispatchMode):
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         if DTensor in types:  # it comes back as operators on the local shards
             return NotImplemented
+        if func is torch.ops.aten.scatter_add.default:  # gather's backward works in place unless it is being watched
+            func = torch.ops.aten.scatter_add_.default
         out = func(*args, **(kwargs or {}))
         for tensor in tree_leaves(out):
             if isinstance(tensor, torch.Tensor) and not tensor.is_meta:

@@ -31,7 +31,7 @@ SMALL = {
     "8-bit": grid.small(bits=8, double=False, upcast="none", lora=LORA, length=128),
     "generation": grid.small(new_tokens=24, length=8, batch=32),
 }
-TINY = {"hidden_size": 32, "intermediate_size": 128, "vocab_size": 2000}
+TINY = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2, "vocab_size": 2000}
 
 
 def errors(cases, *how, **where):
@@ -68,10 +68,14 @@ def test_fsdp_keeps_the_inputs_of_frozen_layers_under_transformers_4():
 @pytest.mark.releases
 @pytest.mark.parametrize(
     ("environment", "jobs", "tolerance"),
-    [("trl", ["sft", "sft --use_peft true --dtype bfloat16", "dpo", "dpo --use_peft true", "reward"], 0.02)],
+    [
+        ("trl", ["sft", "sft --use_peft true --dtype bfloat16", "dpo", "dpo --use_peft true", "reward"], 0.02),
+        ("swift", ["sft", "dpo", "dpo --use_peft true --dtype bfloat16 --bf16 false"], 0.1),
+        ("swift-3.4.1", ["sft", "dpo", "dpo --use_peft true --torch_dtype bfloat16"], 0.1),
+    ],
 )
 def test_whole_trl_commands(tmp_path, environment, jobs, tolerance):
-    pairs = commands.compare(tmp_path, jobs, TINY, 200, environment)
+    pairs = commands.compare(tmp_path, jobs, TINY, 400, environment)
     assert (
         beyond(tolerance, {job: predicted / real - 1 for job, (predicted, real) in zip(jobs, pairs, strict=True)}) == {}
     )

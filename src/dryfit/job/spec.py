@@ -89,6 +89,7 @@ class Training:
     find_unused: Setting[bool] = UNKNOWN  # DDP's search for unused parameters; None: on under LoRA only
     loss: Literal["full", "chunked", "liger"] = "full"
     labelled_logits: bool = False  # logits are made only where there are labels
+    copies_logits: bool = False  # a preference loss shifts a copy of the logits, and keeps both
     gathers_logits: bool = False  # every rank receives every rank's whole logits
     reference_model: bool = False  # a second copy of the weights is held
     generations: Setting[int] = UNKNOWN  # for each prompt

@@ -14,8 +14,18 @@ def needs_mask(plan: Plan, batch: Batch, unit: Unit) -> bool:
     return plan.attention == "eager" or (plan.attention == "sdpa" and (batch.padded or slides))
 
 
-def mask_bytes(plan: Plan, batch: Batch, dtype: Dtype) -> int:
-    """The masks that the model builds once for all its layers. SDPA's has been boolean since 4.53."""
+def shared_bytes(plan: Plan, batch: Batch, dtype: Dtype) -> int:
+    """What the model builds once for all its layers: rotary tables and masks."""
+    model = plan.architecture
+    if model.rwkv_version:
+        return 0
+    return (0 if model.positions else 2 * batch.length * model.head_dim * BYTES[dtype]) + _mask_bytes(
+        plan, batch, dtype
+    )
+
+
+def _mask_bytes(plan: Plan, batch: Batch, dtype: Dtype) -> int:
+    """SDPA's has been boolean since 4.53."""
     kinds = {unit.sliding for unit in plan.layers if needs_mask(plan, batch, unit)}
     if plan.attention == "eager" or plan.before("4.53"):
         return len(kinds) * batch.tokens * batch.length * BYTES[dtype]

@@ -52,9 +52,16 @@ def _pairs(nn: Modules, scores: Tensor) -> Tensor:
     ops = nn.ops
     wide = ops.widened(scores)
     scores.block = wide.block
-    if not ops.recording:  # a reference's log-probabilities are taken row by row
-        return ops.op(wide, numel=0)
-    result = _picked(nn, wide)
+    shifted = ops.op(wide) if nn.plan.copies_logits else wide
+    if nn.plan.copies_logits:
+        ops.outputs += [wide, shifted]
+    # Log-probabilities are taken row by row: float32 through logsumexp, which saves its input, and 16 bits through
+    # log_softmax, which saves its output.
+    _row = ops.empty(wide.numel // nn.batch.rows, wide.dtype)
+    if wide.dtype == "float32":
+        result = ops.op(shifted, numel=0, saves=(shifted,), scratch=shifted.bytes)
+    else:
+        result = ops.op(shifted, numel=0, saves=(ops.recording and ops.empty(wide.numel, wide.dtype),))
     if nn.plan.gathers_logits:
         ops.ledger.allocate(nn.plan.world * wide.bytes // 2, "gathered logits")  # one side of the pairs at a time
     return result

@@ -17,6 +17,7 @@ class Ops(Tape):
         super().__init__(ledger)
         self.autocast = autocast
         self.cast_weights: list[Tensor] = []  # autocast's cache
+        self.outputs: list[Tensor] = []  # that the trainer holds until it has its loss
         self.held_by_graph: list[Tensor] = []  # alive for as long as the loss is
 
     def op(

@@ -70,6 +70,7 @@ class Plan:
     accumulates: bool = False
     reference_pass: bool = False
     reference_model: bool = False
+    copies_logits: bool = False
     gathers_logits: bool = False
     training: Batch | None = None
     evaluation: Batch | None = None

@@ -57,6 +57,7 @@ def plan_of(job: Job, givens: Givens) -> Plan:
         accumulates=(training.accumulation.value or 1) > 1,
         reference_pass=training.reference_model or job.method.value in ("dpo", "kto"),
         reference_model=training.reference_model,
+        copies_logits=training.copies_logits,
         gathers_logits=training.gathers_logits,
         parallel=job.parallel,
         world=max(1, job.parallel.world_size or 1),
@@ -179,7 +180,9 @@ def _with_generation(plan: Plan, job: Job, prompts: Batch) -> Plan:
     size = job.training.batch_size.value or 1
     return replace(
         plan,
-        prompts=replace(prompts, rows=size * (job.training.accumulation.value or 1)),
+        prompts=replace(
+            prompts, rows=size * (job.training.generation_steps.value or job.training.accumulation.value or 1)
+        ),
         new_tokens=new_tokens,
         training=Batch(size, prompts.length + new_tokens, padded=size > 1, scored=new_tokens),
         objective="pairs",

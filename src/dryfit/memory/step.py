@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from dryfit.memory import decoder, losses, rwkv, weights
-from dryfit.memory.attention import mask_bytes
+from dryfit.memory.attention import shared_bytes
 from dryfit.memory.engines import Placement, place
 from dryfit.memory.modules import Modules
 from dryfit.memory.ops import Ops
@@ -91,6 +91,7 @@ class _Step:
         if self.plan.reference_pass:
             with self.ops.no_grad():
                 self._loss(batch, "loss")
+        self.ops.outputs.clear()
         ledger.mark("backward", "loss")
         self.in_flight["buckets"] = ledger.allocate(placement.backward_buffers, "communication")
         self.ops.backward(loss)
@@ -155,8 +156,8 @@ class _Step:
         if "positions" in nn:
             x = ops.add(x, nn.embedding("positions", batch.length))
         x = nn.dropout(nn.norm("embedding_norm", x), plan.architecture.embedding_dropout)
-        masks = self.ledger.allocate(mask_bytes(plan, batch, embedded.dtype), "activations")
-        ops.on_backward(partial(self._enter_embedding, masks if plan.checkpointing else None))
+        shared = self.ledger.allocate(shared_bytes(plan, batch, embedded.dtype), "activations")
+        ops.on_backward(partial(self._enter_embedding, shared if plan.checkpointing else None))
         for index in range(len(self.layers)):
             self.ledger.mark(phase, index)
             ops.on_backward(partial(self._reduce, index))
@@ -188,8 +189,8 @@ class _Step:
         self.ledger.mark("backward", index)
         self.in_flight["weights"] = self._gather(self.layers[index], min(self.placement.backward_layers, index + 1))
 
-    def _enter_embedding(self, _masks: Block | None) -> None:
-        """Checkpoints have held the masks until now."""
+    def _enter_embedding(self, _shared: Block | None) -> None:
+        """Checkpoints have held the masks and rotary tables until now."""
         self.ledger.mark("backward", "embedding")
 
     def _keep(self, index: int, grad: Tensor) -> None:
