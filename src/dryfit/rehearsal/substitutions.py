@@ -50,7 +50,7 @@ def _launch(take: Take) -> Iterator[Text]:
         yield Text("hub: Hugging Face for ModelScope", "Hub：用 Hugging Face 代替 ModelScope")
     if take.world != 1:
         real = take.world or "?"
-        yield Text(f"ranks: {take.ranks} on gloo for {real}", f"rank：用 {take.ranks} 个 gloo rank 代替 {real} 个")
+        yield Text(f"ranks: {real} → {take.ranks}, on gloo", f"rank 数：{real} → {take.ranks}，使用 gloo")
 
 
 def _setting(record: Record) -> str:

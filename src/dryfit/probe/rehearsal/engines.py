@@ -13,6 +13,7 @@ from .plan import current
 
 # What the user's TrainingArguments held before the rehearsal changed them, by DeepSpeed's keys.
 real_arguments: dict[str, Any] = {}
+rewritten: set[str] = set()  # keys that have agreed with them, and now hold the rehearsal's value
 
 
 def map_accelerate(state: Any) -> None:
@@ -91,7 +92,6 @@ def _for_few_ranks(config: dict[str, Any]) -> None:
 
 def compare_with_real_arguments(module: Any) -> None:
     """transformers holds a DeepSpeed config against the arguments. Those must be the user's, not the rehearsal's."""
-    rewritten: set[str] = set()
 
     @around(module.HfTrainerDeepSpeedConfig, "fill_match")
     def fill_match(original: Any, self: Any, key: str, value: Any, *args: Any, **kwargs: Any) -> None:

@@ -19,15 +19,15 @@ DEFAULT_NEW_TOKENS = 20  # transformers' own
 
 
 def cut_generation(module: Any) -> None:
-    calls, started = 0, 0.0
+    calls, seconds = 0, 0.0
 
     @around(module.GenerationMixin, "generate")
     def generate(
         original: Any, model: Any, inputs: Any = None, generation_config: Any = None, *args: Any, **kw: Any
     ) -> Any:
-        nonlocal calls, started
-        calls, started = calls + 1, started or time.monotonic()
-        if calls > 1 and not seen.in_trainer and time.monotonic() - started > current().data_seconds:
+        nonlocal calls, seconds
+        calls, started = calls + 1, time.monotonic()
+        if seconds > current().data_seconds and not seen.in_trainer:
             stop("generations")
         ids = kw.get("input_ids", inputs) if model.main_input_name == "input_ids" else None
         settings = copy.deepcopy(generation_config or model.generation_config)
@@ -42,6 +42,7 @@ def cut_generation(module: Any) -> None:
             kw.update(max_new_tokens=min(wanted, NEW_TOKENS if calls == 1 else 1), min_new_tokens=None, min_length=0)
         output = original(model, inputs, generation_config and settings, *args, **kw)
         records.write("generated")
+        seconds += 0 if seen.in_trainer else time.monotonic() - started
         return output if dropped is None else _with_prompt(output, dropped)
 
 

@@ -35,13 +35,16 @@ def _replace(args: Any, name: str, value: object) -> None:
 
 
 def map_arguments(module: Any) -> None:
+    made: set[tuple[int, int]] = set()
+
     @around(module.TrainingArguments, "__post_init__")
     def finish(original: Any, args: Any) -> None:
-        if not getattr(args, "_rehearsed", False):
-            args._rehearsed = True
+        # Frameworks make one set of arguments from another, whose values are no longer the user's.
+        if (args.per_device_train_batch_size, args.gradient_accumulation_steps) not in made:
             _remember(args)
-            _for_cpu(args)
             _small_batches(args)
+            made.add((args.per_device_train_batch_size, args.gradient_accumulation_steps))
+        _for_cpu(args)
         original(args)
         if args.fsdp or args.deepspeed_plugin:
             records.write("engine-asked", engine="fsdp" if args.fsdp else "deepspeed")
@@ -92,8 +95,9 @@ def _small_batches(args: Any) -> None:
         _replace(args, "per_device_train_batch_size", min(args.per_device_train_batch_size, SMALL))
         _replace(args, "per_device_eval_batch_size", min(args.per_device_eval_batch_size, SMALL))
     _replace(args, "gradient_accumulation_steps", accumulation)
-    if os.environ.get("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", "auto") != "auto":
+    if os.environ.get("ACCELERATE_GRADIENT_ACCUMULATION_STEPS") == str(real):
         os.environ["ACCELERATE_GRADIENT_ACCUMULATION_STEPS"] = str(accumulation)
+        engines.rewritten.add("gradient_accumulation_steps")
 
 
 def cap_trainer(module: Any) -> None:
