@@ -6,7 +6,7 @@ import sys
 
 from axolotl.cli.config import load_cfg
 from axolotl.loaders import load_tokenizer
-from axolotl.utils.data import prepare_datasets, prepare_preference_datasets
+from axolotl.utils.data import prepare_datasets, prepare_preference_datasets, rl, sft
 
 
 def answer(path):
@@ -25,4 +25,5 @@ def answer(path):
 
 
 if __name__ == "__main__":
+    sft.save_preprocessed_dataset = rl.save_preprocessed_dataset = lambda *_: None  # a cache, written by such workers
     print("\n" + json.dumps([answer(path) for path in json.load(sys.stdin)]))

@@ -195,7 +195,14 @@ def test_settings_in_a_class_of_another_module(folder):
 
 
 def test_nothing_of_the_script_runs(folder):
-    checked(folder, changed(SFT, "pass", "open('ran', 'w').close(); os.mkdir('ran'); x = 'a' * 10**12"))
+    checked(
+        folder,
+        changed(
+            SFT,
+            "pass",
+            "open('ran', 'w').close(); os.mkdir('ran'); x = 'a' * 10**12; d = {}; d['d'] = d; print(d == d)",
+        ),
+    )
     assert not (folder / "ran").exists()
 
 

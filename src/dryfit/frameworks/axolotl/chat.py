@@ -94,7 +94,9 @@ class ChatEncoder(_Conversations):
         if self.drops_system and turns[0]["role"] == "system":
             del turns[0]
         turns = [
-            {**turn, "tool_calls": list(map(_with_arguments, turn["tool_calls"]))} if turn.get("tool_calls") else turn
+            {**turn, "tool_calls": list(map(_with_arguments, turn["tool_calls"]))}
+            if isinstance(turn.get("tool_calls"), list)
+            else turn
             for turn in turns
         ]
         tools = _parsed(record, "tools", list) if record.get("tools") else None

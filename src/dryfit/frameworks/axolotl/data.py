@@ -152,7 +152,7 @@ def _chat_encoder(
         "setup": setup,
         "margin": margin,
         "field": keys.text("field_messages").value or "messages",
-        "properties": {**legacy, **mapped},
+        "properties": {**legacy, **{str(ours): str(theirs) for ours, theirs in mapped.items()}},
         "roles": {
             str(source): role
             for role, sources in roles.items()

@@ -92,13 +92,10 @@ class Prompt:
 
     def texts(self, record: Record) -> tuple[str, str]:
         """The prompt and the answer."""
-        instruction, given = (
-            checked.field(record, self.field_instruction, (str, int, float)),
-            record.get(self.field_input),
-        )
-        answer = checked.field(
-            record, self.field_output, fatal=record.get(self.field_output) is not None or self.field_system is None
-        )
+        # The loader fills a field that only some records lack with null, which Axolotl trains on or drops.
+        instruction = checked.field(record, self.field_instruction, (str, int, float), fatal=False)
+        answer = checked.field(record, self.field_output, fatal=record.get(self.field_output) is not None)
+        given = record.get(self.field_input)
         system = self.system_prompt if given or self.no_input_system_prompt is None else self.no_input_system_prompt
         system = record.get(self.field_system or "", system)
         turn = (self.format if given else self.no_input_format).replace("{{", "{").replace("}}", "}")

@@ -21,16 +21,22 @@ from dryfit.frameworks.script.values import (
 )
 from dryfit.setting import Origin, Setting
 
-MAX_SIZE = 1 << 20  # of a number or a text that the script computes
+MAX_SIZE = 1 << 20  # of a text or a list that the script computes
+
+
+def _refuse() -> object:
+    raise OverflowError
+
+
+def _multiplied(a: Any, b: Any) -> object:
+    """Numbers only: a repeated text or list is no setting, and could fill the memory."""
+    return a * b if abs(a) < 2**64 and abs(b) < 2**64 else _refuse()
+
 
 _OPERATORS: dict[type, Callable[[Any, Any], object]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
-    ast.Mult: lambda a, b: (
-        a * b
-        if max(abs(float(n)) for n in (a, b) if not isinstance(n, str)) <= MAX_SIZE / len(str(a) + str(b))
-        else _refuse()
-    ),
+    ast.Mult: _multiplied,
     ast.Div: lambda a, b: f"{a}/{b}" if isinstance(a, str) else a / b,  # a Path is read as its text
     ast.FloorDiv: operator.floordiv,
     ast.Pow: lambda a, b: a**b if abs(a) <= 16 and abs(b) <= 32 else _refuse(),
@@ -45,10 +51,6 @@ _OPERATORS: dict[type, Callable[[Any, Any], object]] = {
     ast.In: lambda a, b: a in b,
     ast.NotIn: lambda a, b: a not in b,
 }
-
-
-def _refuse() -> object:
-    raise OverflowError
 
 
 def computed(function: Callable[..., object], *operands: Value) -> Value:

@@ -9,6 +9,7 @@ from typing import TypeAlias
 from dryfit.options import Parsed
 from dryfit.setting import Origin, Setting
 
+MAX_ITEMS = 1 << 18  # shared out among nested containers, which may hold themselves
 _DTYPES = {"half": "float16", "float": "float32"} | {name: name for name in ("float16", "bfloat16", "float32")}
 _HERE = Origin("python")
 
@@ -94,14 +95,15 @@ def sequence(items: list[Value]) -> Thing:
     return Thing("list", parts={str(index): item for index, item in enumerate(items)})
 
 
-def plain(value: Value) -> Setting[object]:
+def plain(value: Value, budget: int = MAX_ITEMS) -> Setting[object]:
     """As plain data, or unknown. An unread value in a dict is None, as in `device_map={"": rank}`."""
     if isinstance(value, Setting):
         return value
     if isinstance(value, Name) and value.dotted == f"torch.{value.last}" and value.last in _DTYPES:
         return constant(_DTYPES[value.last])
-    if isinstance(value, Thing) and value.kind in ("list", "dict") and not value.open:
-        items = {key: plain(part) for key, part in value.parts.items()}
+    if isinstance(value, Thing) and value.kind in ("list", "dict") and not value.open and len(value.parts) < budget:
+        share = budget // (len(value.parts) + 1)
+        items = {key: plain(part, share) for key, part in value.parts.items()}
         if value.kind == "dict":
             return constant({key: item.value for key, item in items.items()})
         if all(item.known for item in items.values()):

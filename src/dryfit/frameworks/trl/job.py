@@ -201,6 +201,7 @@ def _training(handed: Handed, training: Training) -> Training:
         training = replace(training, loss="chunked")
     elif options.boolean("use_liger", "use_liger_loss").value:
         training = replace(training, loss="liger")
+    training = replace(training, copies_logits=name == "dpo" and (0, 29) <= release < (1, 6))
     unneeded = options.boolean("precompute_ref_log_probs").value or options.number("beta").value == 0
     training = replace(training, reference_model=name not in ("sft", "reward") and not handed.lora and not unneeded)
     return _generating(options, release, training) if handed.method.task == "online" else training
