@@ -31,9 +31,11 @@ def reset() -> None:
 
 
 def count_subclasses(base: type[Any]) -> None:
-    """For optimizers without hooks: wrap `step` of each class that the job instantiates."""
+    """For optimizers without hooks: wrap `step` of each subclass, present or to come."""
     initialise = base.__init__
-    wrapped: set[type[Any]] = set()
+    wrapped = set(base.__subclasses__())  # Paddle's AdamW never calls its base's __init__
+    for kind in wrapped:
+        _count_class(kind)
 
     @wraps(initialise)
     def create(self: Any, *args: Any, **kwargs: Any) -> None:

@@ -7,9 +7,8 @@ import re
 import shutil
 from pathlib import Path
 
-from dryfit.api.options import JobSource, Options, StrPath
+from dryfit.api.options import JobSource, StrPath
 from dryfit.errors import UsageError
-from dryfit.job.command import Command, Word
 from dryfit.text import Text
 
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
@@ -20,7 +19,9 @@ def command_of(job: JobSource, python: StrPath | None) -> tuple[list[str], dict[
     """`python` goes first on PATH, as if its environment had been activated."""
     argv, env = _argv(job), dict(os.environ)
     if python is not None:
-        interpreter = _interpreter(python)
+        from dryfit.api.site import named_interpreter
+
+        interpreter = named_interpreter(python).absolute()
         env["PATH"] = f"{interpreter.parent}{os.pathsep}{env.get('PATH', os.defpath)}"
         if _PYTHON.fullmatch(argv[0]):
             argv[0] = str(interpreter)
@@ -30,15 +31,6 @@ def command_of(job: JobSource, python: StrPath | None) -> tuple[list[str], dict[
     if Path(argv[0]).name == "sh" and shutil.which("bash") and _mentions_python_path(argv[1:]):
         argv[0] = "bash"
     return argv, env
-
-
-def _interpreter(python: StrPath) -> Path:
-    from dryfit.api.site import interpreter_of
-
-    command = Command(kind="executable", program=Word("python", "python"), cwd=Path.cwd())
-    interpreter = interpreter_of(command, Options(python=python))
-    assert interpreter  # one that was named and isn't there is refused
-    return interpreter.absolute()
 
 
 def _argv(job: JobSource) -> list[str]:

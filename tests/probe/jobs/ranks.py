@@ -107,7 +107,7 @@ def bad_id(rank):
 def main(**meeting):
     dist.init_process_group("gloo", timeout=timedelta(seconds=int(os.environ.get("GLOO_TIMEOUT", "120"))), **meeting)
     dist.barrier()
-    globals()[sys.argv[1]](dist.get_rank())
+    globals()[sys.argv[-1]](dist.get_rank())
     dist.destroy_process_group()
 
 
