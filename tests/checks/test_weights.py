@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from dryfit.artifacts.architecture import describe
+from dryfit.checks import adapter as adapter_rule
 from dryfit.checks import weights
 from dryfit.context import Context, Site
 from dryfit.job.command import Command, Word
@@ -61,7 +62,8 @@ def report(folder, adapter=None, **spec):
     adapters = (Setting("adapter", str(adapter)),) if adapter else ()
     model = ModelSpec(source=Setting("model", str(folder)), adapters=adapters, **spec)
     command = Command(kind="script", program=Word("train.py", "train.py"), cwd=folder)
-    return Report.of(weights.check(Context(Job(framework="test", task="sft", command=command, model=model), Site())))
+    context = Context(Job(framework="test", task="sft", command=command, model=model), Site())
+    return Report.of([*weights.check(context), *adapter_rule.check(context)])
 
 
 @pytest.fixture(scope="module")
@@ -137,3 +139,20 @@ def test_an_architecture_that_is_not_described_has_its_embedding_compared(tmp_pa
 def test_a_config_alone_is_skipped(tmp_path):
     checked = report(write_model(tmp_path, tokenizer=None))
     assert (checked.verdict, len(checked.skipped)) == ("unknown", 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("stale vocabulary", "vocab_size to 104"),
+        ("other heads", "num_key_value_heads to 2"),
+        ("longer positions", "n_positions to 64"),
+    ],
+)
+def test_the_fix_names_the_number_that_mends_every_shape(real, name, words):
+    assert words in report(real[0] / name).errors[0].fixes[0].summary
+
+
+def test_an_adapter_of_another_architecture(real):
+    (finding,) = report(real[0] / "llama", real[0] / "gpt2 adapter").errors
+    assert (finding.cause, "c_attn" in finding.message) == ("lora-target-missing", True)

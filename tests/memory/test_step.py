@@ -1,3 +1,4 @@
+import contextlib
 from dataclasses import replace
 
 import pytest
@@ -8,7 +9,7 @@ from dryfit.artifacts.architecture import describe
 from dryfit.job.spec import Parallel
 from dryfit.memory import step
 from dryfit.memory.batches import Rows, fullest
-from dryfit.memory.plan import Batch
+from dryfit.memory.plan import Batch, Unmodelled
 from dryfit.memory.planning import Givens, plan_of
 from tests.memory import grid
 from tests.support.configs import CONFIGS
@@ -120,3 +121,16 @@ ROWS = Rows(count=5, longest=(900, 300, 200, 100, 50), tokens=1550, ragged=True)
 )
 def test_the_fullest_batch_is_one_that_the_data_can_make(size, sequences, rows, batch):
     assert fullest(changed(grid.job_of(LLAMA | {"length": 1024}), "sequences", **sequences), size, rows) == batch
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(cases, st.data())
+def test_odd_numbers_give_a_peak_or_a_reason(case, data):
+    odd = st.sampled_from([None, -1, 0, 1, 3, 10**9])
+    config = {**case["config"], "num_hidden_layers": 2}
+    config[data.draw(st.sampled_from(sorted(config.keys() - {"model_type"})))] = data.draw(odd)
+    case |= {"config": config, data.draw(st.sampled_from(["batch", "length", "accumulation", "stage"])): data.draw(odd)}
+    case["loss"] = data.draw(st.sampled_from(["full", "chunked", "liger"]))
+    if describe(config):
+        with contextlib.suppress(Unmodelled):
+            assert step.peak(plan(case)).bytes > 0

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 
 from dryfit import memory
 from dryfit.checks import (
+    adapter,
     cards,
     data,
     defects,
@@ -28,6 +29,7 @@ RULES: tuple[Callable[[Context], Iterable[Outcome]], ...] = (
     files.check,
     model_type.check,
     weights.check,
+    adapter.check,
     lora.check,
     defects.check,
     options.check,

@@ -9,7 +9,7 @@ from dryfit.memory.tape import BYTES, Dtype, Tensor
 
 # More experts than this are worked through in this many groups, which only coarsens their small temporaries.
 _EXPERT_GROUPS = 8
-_SLICE_BYTES = 2**28
+_SLICE_BYTES, _MOST_SLICES = 2**28, 64
 
 
 def layer(nn: Modules, x: Tensor, angles: Dtype) -> Tensor:
@@ -94,7 +94,7 @@ def _stacked_experts(nn: Modules, x: Tensor, routed: int, chosen: Tensor) -> Ten
     out = _grouped(nn, "expert_down", out, 1)
     out = ops.op(out, saves=(out,))  # back into the tokens' order
     # The weighted sum is taken in slices, whose gradients are then concatenated.
-    count = -(-out.bytes // _SLICE_BYTES)
+    count = min(-(-out.bytes // _SLICE_BYTES), _MOST_SLICES)
     slices = ops.split(out, *[routed // count] * count) if count > 1 else [out]
     return ops.op(*(_weighted_sum(nn, rows, chosen, x.numel // count) for rows in slices), numel=x.numel, dtype=x.dtype)
 

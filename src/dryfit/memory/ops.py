@@ -130,9 +130,17 @@ class Ops(Tape):
         return self.op(x, saves=(x,), scratch=2 * x.bytes)
 
     def checkpoint(
-        self, function: Callable[[Tensor], Tensor], x: Tensor, reentrant: bool, retained: list[Tensor] | None = None
+        self,
+        function: Callable[[Tensor], Tensor],
+        x: Tensor,
+        reentrant: bool,
+        retained: list[Tensor] | None,
+        ahead: int,
     ) -> Tensor:
-        """`torch.utils.checkpoint`. The input and its gradient are left in `retained`, if that is given."""
+        """`torch.utils.checkpoint`. The input and its gradient are left in `retained`, if that is given.
+
+        A non-reentrant one recomputes only when a saved tensor is needed, with `ahead` bytes of gradients already made.
+        """
         with self.no_grad():
             out = function(x)
         source = x.node
@@ -144,9 +152,10 @@ class Ops(Tape):
                 flows.extend([(source, result)] if source else [])
                 return []
 
-            start = self.position()
+            start, early = self.position(), self.ledger.allocate(0 if reentrant else ahead, self.part)
             with self.autocasting():
                 again = function(self.record(Tensor(x.numel, x.dtype, x.block), arrive))
+            del early
             if again.node:
                 again.node.grad = Tensor(grad.numel, grad.dtype, grad.block)
             if not reentrant:  # no nested call holds the output and its gradient

@@ -176,11 +176,11 @@ class _Step:
             function = partial(rwkv.block, nn)
         else:
             function = partial(decoder.layer, nn, angles=embedded.dtype)
-        if plan.checkpointing and nn.training:
-            return self.ops.checkpoint(
-                function, x, plan.reentrant, self.retained if self.placement.retains_inputs else None
-            )
-        return function(x)
+        if not (plan.checkpointing and nn.training):
+            return function(x)
+        retained = self.retained if self.placement.retains_inputs else None
+        ends_in_cast = "mlp_out_norm" in nn and plan.architecture.family.norm == "rms-float" and not nn.liger
+        return self.ops.checkpoint(function, x, plan.reentrant, retained, ahead=4 * x.numel if ends_in_cast else 0)
 
     def _gather(self, unit: Unit, layers: int) -> Block:
         return self.ledger.allocate(layers and layers * weights.stock(self.plan, unit).bytes, "communication")

@@ -11,7 +11,8 @@ from dryfit.artifacts.architecture.layout import Architecture, Experts
 
 # Each of these adds or removes modules in a way that `Family` does not describe.
 _VARIANTS = {"add_cross_attention": True, "qk_layernorm": True, "layer_norm_elementwise_affine": False}
-_MOST_MODULES = 1_000_000
+_EXPERT_KEYS = ("num_local_experts", "num_experts")
+_MOST_LAYERS = _MOST_EXPERTS = 1024
 
 
 class _Incomplete(Exception):
@@ -60,7 +61,7 @@ def _decoder(model_type: str, config: _Config) -> Architecture:
     hidden = config.count("hidden_size", "n_embd")
     heads = config.count("num_attention_heads", "n_head")
     layers = config.count("num_hidden_layers", "n_layer")
-    if layers * config.count("num_local_experts", "num_experts", otherwise=1) > _MOST_MODULES:
+    if layers > _MOST_LAYERS or heads > hidden or config.count(*_EXPERT_KEYS, otherwise=0) > _MOST_EXPERTS:
         raise _Incomplete
     width = config.count("word_embed_proj_dim", otherwise=hidden)
     norm_first = config.get("do_layer_norm_before") is not False
@@ -134,7 +135,7 @@ def _experts(config: _Config, layers: int) -> Experts:
     listed = config.get("mlp_only_layers")
     dense = listed if isinstance(listed, list) else []
     return Experts(
-        count=config.count("num_local_experts", "num_experts"),
+        count=config.count(*_EXPERT_KEYS),
         per_token=config.count("num_experts_per_tok"),
         intermediate=config.count("moe_intermediate_size", otherwise=0) or config.count("intermediate_size"),
         shared_intermediate=config.count("shared_expert_intermediate_size", otherwise=0),
