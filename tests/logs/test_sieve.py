@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dryfit
-from dryfit.logs import diagnose, sieve
+from dryfit.logs import diagnose, reading, sieve
 from tests.logs.samples import ASSERT, CUBLAS, FINISH, OUT_OF_MEMORY, REPORTS, on_rank, steps, timeout, traceback
 
 STEPS = steps(1, 100)
@@ -65,3 +65,19 @@ def test_more_errors_than_the_budget_holds_are_said_to_be_skipped(monkeypatch):
     monkeypatch.setattr(sieve, "BUDGET", 50_000)
     log = "".join(f"{STEPS * 10}ValueError: bad {'x' * count}\n" for count in range(40)) + STEPS + FINISH
     assert [skipped.check for skipped in diagnose(log).skipped] == ["the middle of the log"]
+
+
+def test_a_file_for_each_rank_is_read_in_about_the_room_of_one(tmp_path):
+    recovered = traceback(CUBLAS, "/srv/job/train.py step", caught=True)
+    for rank in range(64):
+        end = traceback(OUT_OF_MEMORY) if rank == 37 else timeout(rank)
+        (tmp_path / f"rank{rank}.log").write_text(STEPS * 10 + recovered + STEPS * 10 + end)
+    assert len(reading.read([tmp_path]).text) < 2 * sieve.WHOLE
+    finding = dryfit.explain(tmp_path).errors[0]
+    assert (finding.cause, finding.facts["rank"]) == ("gpu-out-of-memory", 37)
+
+
+def test_the_smallest_excerpts_still_give_the_cause(monkeypatch):
+    monkeypatch.setattr(reading, "crowding", lambda _sizes: sieve.crowding([1 << 30] * 1000))
+    for entry in REPORTS:
+        assert dryfit.explain(STEPS * 10 + entry["log"]).errors[0].cause in entry["causes"], entry["id"]

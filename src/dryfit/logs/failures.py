@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -90,9 +91,9 @@ def find_failures(reading: Reading) -> list[Failure]:
 
 def _merge(reading: Reading) -> list[Failure]:
     merged: dict[tuple[object, ...], Failure] = {}
+    finished = Counter(parsed.log.job for parsed in reading.logs if parsed.progress.finished)
     for parsed in reading.logs:
-        twins = (other for other in reading.logs if other is not parsed and other.log.job == parsed.log.job)
-        finished_in_twin = any(other.progress.finished for other in twins)
+        finished_in_twin = finished[parsed.log.job] > parsed.progress.finished
         for event in parsed.events:
             survived = parsed.progress.survived(event.last.position, event.rank, event.ends_process)
             survived = survived or (finished_in_twin and not event.ends_process)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 from packaging.version import Version
 
@@ -12,7 +13,7 @@ from dryfit.logs.events import Event, Parser
 from dryfit.logs.lines import read_lines
 from dryfit.logs.mentions import Mentions, read_mentions
 from dryfit.logs.progress import Progress
-from dryfit.logs.sieve import Sieved, sieve
+from dryfit.logs.sieve import Sieved, crowding, sieve
 from dryfit.logs.sources import Log, Source, find_logs
 from dryfit.setting import Setting
 
@@ -50,11 +51,13 @@ class Reading:
 
 
 def read(sources: Iterable[Source]) -> Reading:
-    return Reading(tuple(map(_parse, find_logs(sources))))
+    logs = list(find_logs(sources))
+    crowd = crowding(log.source.stat().st_size for log in logs if isinstance(log.source, Path) and log.source.is_file())
+    return Reading(tuple(_parse(log, crowd) for log in logs))
 
 
-def _parse(log: Log) -> ParsedLog:
-    sieved = sieve(log.chunks())
+def _parse(log: Log, crowd: int) -> ParsedLog:
+    sieved = sieve(log.chunks(), crowd)
     parser = Parser(log)
     for excerpt in sieved.excerpts:
         parser.read(read_lines(excerpt))

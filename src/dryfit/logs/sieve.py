@@ -16,6 +16,8 @@ TAIL = 64 << 10
 BEFORE = 32 << 10  # room for a traceback among the lines of other ranks
 AFTER = 8 << 10
 BUDGET = 3 << 19  # for the earliest excerpts, and as much again for the latest
+_UNCROWDED = 4  # this many logs of some size can each have all of the above
+_MOST_CROWDED = 16  # and no log has less than this part of it
 _REACH = 400  # how far to look for the ends of a line
 _WIDE = 2  # how many times the same line is kept with the text around it
 _REPEATS = 50_000  # of one line, after which no further rank is looked for
@@ -71,14 +73,19 @@ class _Chunk:
         return self.start + len(self.data)
 
 
-def sieve(chunks: Iterable[bytes]) -> Sieved:
+def crowding(sizes: Iterable[int]) -> int:
+    """By how much each of a job's logs shrinks its excerpts, so that a file for each rank costs about what one does."""
+    return min(max(sum(size > HEAD for size in sizes) // _UNCROWDED, 1), _MOST_CROWDED)
+
+
+def sieve(chunks: Iterable[bytes], crowd: int = 1) -> Sieved:
     blocks, start = iter(chunks), b""
-    while len(start) <= WHOLE:
+    while len(start) <= WHOLE // crowd:
         block = next(blocks, None)
         if block is None:
             return Sieved((Excerpt(1, _decode(start)),), start.rstrip(b"\n").count(b"\n") + 1, True)
         start += block
-    keeper = _Keeper()
+    keeper = _Keeper(crowd)
     for block in chain([start], blocks):
         keeper.feed(block)
     return keeper.finish()
@@ -87,10 +94,12 @@ def sieve(chunks: Iterable[bytes]) -> Sieved:
 class _Keeper:
     """Cuts excerpts late, since the text before an error may lie in an earlier chunk."""
 
-    def __init__(self) -> None:
+    def __init__(self, crowd: int) -> None:
+        self.tail, self.budget = TAIL // crowd, BUDGET // crowd
+        self.around = BEFORE // crowd, max(AFTER // crowd, AFTER // 4)  # what follows tells whether the job went on
         self.pending: deque[_Chunk] = deque()
         self.end, self.line = 0, 1
-        self.spans = [(0, HEAD)]
+        self.spans = [(0, HEAD // crowd)]
         self.seen: Counter[int] = Counter()
         self.early: list[_Chunk] = []
         self.late: deque[_Chunk] = deque()
@@ -102,11 +111,11 @@ class _Keeper:
         self.end, self.line = chunk.end, self.line + _newlines(data)
         self.spans += self._wanted(chunk)
         self.pending.append(chunk)
-        while self.pending[0].end < self.end - TAIL:
+        while self.pending[0].end < self.end - self.tail:
             self._cut(self.pending.popleft())
 
     def finish(self) -> Sieved:
-        self.spans.append((self.end - TAIL, self.end))
+        self.spans.append((self.end - self.tail, self.end))
         for chunk in self.pending:
             self._cut(chunk)
         unfinished = not self.pending[-1].data.endswith(b"\n")
@@ -132,7 +141,7 @@ class _Keeper:
             on_rank = hash((shape, rank and rank[0]))
             seen[on_rank] += 1
             if seen[on_rank] <= _WIDE:
-                before, after = (BEFORE, AFTER) if seen[shape] <= _WIDE else (0, 0)
+                before, after = self.around if seen[shape] <= _WIDE else (0, 0)
                 yield chunk.start + start - before, chunk.start + end + after
 
     def _cut(self, chunk: _Chunk) -> None:
@@ -147,13 +156,13 @@ class _Keeper:
         self.spans = [span for span in self.spans if span[1] > chunk.end]
 
     def _keep(self, piece: _Chunk) -> None:
-        if self.early_size < BUDGET:
+        if self.early_size < self.budget:
             self.early.append(piece)
             self.early_size += len(piece.data)
             return
         self.late.append(piece)
         self.late_size += len(piece.data)
-        while self.late_size > BUDGET and len(self.late) > 1:
+        while self.late_size > self.budget and len(self.late) > 1:
             self.late_size -= len(self.late.popleft().data)
             self.complete = False
 
