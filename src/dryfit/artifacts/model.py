@@ -78,9 +78,13 @@ class Model:
 
     def number(self, quantity: str) -> int | None:
         key = self.key(quantity)
-        if key is None:
-            return self.number("heads") if quantity == "kv_heads" else None
-        return int(self.text_config[key])
+        if key:
+            return int(self.text_config[key])
+        from dryfit.artifacts.architecture import describe
+
+        # A config may leave out what its class has as a default, as Gemma 3's do.
+        default: int | None = getattr(describe(self.config), quantity, None) if quantity != "positions" else None
+        return default or (self.number("heads") if quantity == "kv_heads" else None)
 
     @property
     def tensors(self) -> Mapping[str, Tensor] | None:
@@ -119,8 +123,9 @@ class Model:
         return None
 
     def _declared(self, quantity: str, extra: int = 0, reserved: int = 0) -> Table | None:
-        key = self.key(quantity)
-        return Table(self.text_config[key] + extra, key, self.config_file, reserved) if key else None
+        rows = self.number(quantity)
+        name = self.key(quantity) or _CONFIG_KEYS[quantity][-1]
+        return Table(rows + extra, name, self.config_file, reserved) if rows else None
 
 
 def open_model(files: Files) -> Model:

@@ -95,7 +95,7 @@ def recognise(command: Command) -> Match:
         return Match.NO
     if name == _FINE_TUNERS[0] or (name in _FINE_TUNERS and (source or command.launcher == "paddle" or _json(command))):
         return Match.PROGRAM
-    named = "--model_name_or_path" in used
+    named = "--model_name_or_path" in used or _json(command)
     telltale = name == "predictor.py" or used & {"--src_length", "--decode_strategy", "--dataset_name_or_path"}
     return Match.FLAGS if named and telltale else Match.NO
 

@@ -95,6 +95,7 @@ def _guess(command: Command) -> Trainer:
 def _job(plan: Plan, packages: tuple[str, ...]) -> Job:
     flags = plan.flags
     precision, strategy, checkpointing = flags.text("precision"), flags.text("strategy"), flags.integer("grad_cp")
+    bucket = flags.integer("ds_bucket_mb")
     stage = re.match(r"deepspeed(?:_stage_(\d))?", strategy.value or "")
     dtype = precision.with_value(_DTYPES.get(precision.value or ""))
     config = {
@@ -131,6 +132,7 @@ def _job(plan: Plan, packages: tuple[str, ...]) -> Job:
             on_cpu=plan.text("accelerator") == "cpu",
             engine="deepspeed" if stage else "ddp",
             stage=strategy.with_value(int(stage[1] or 2)) if stage else UNKNOWN,
+            deepspeed={"zero_optimization.reduce_bucket_size": bucket.with_value((bucket.value or 200) * 10**6)},
             offload_optimizer="offload" in (strategy.value or ""),
             offload_parameters="stage_3_offload" in (strategy.value or ""),
         ),
