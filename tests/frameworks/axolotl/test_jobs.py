@@ -10,7 +10,7 @@ ALPACA = {"path": "alpaca/train.jsonl", "type": "alpaca"}
 SHAREGPT = {"path": "sharegpt/train.jsonl", "field_messages": "conversations"}
 MAPPED = {**SHAREGPT, "message_property_mappings": {"role": "from", "content": "value"}}
 
-# The cause, whether Axolotl itself refuses it, the faulty keys and those of the twin.
+# The cause, whether Axolotl itself is left with no rows, the faulty keys and those of the twin.
 CASES = {
     "warmup": ("incompatible-options", True, {"warmup_steps": 5, "warmup_ratio": 0.1}, {"warmup_steps": 5}),
     "batch": ("incompatible-options", True, {"batch_size": 4}, {"batch_size": 4, "gradient_accumulation_steps": None}),
@@ -36,7 +36,7 @@ CASES = {
     "jinja": ("chat-template-error", True, {"chat_template": "jinja"}, {"chat_template": "chatml"}),
     "roles": (
         "all-labels-masked",
-        True,
+        False,
         {"dataset": {"roles_to_train": ["bot"]}},
         {"dataset": {"roles_to_train": ["gpt"]}},
     ),
@@ -68,7 +68,7 @@ def test_the_real_program_refuses_the_same(folder):
     paths = [axolotl.write_config(folder, f"{name}{i}", **case[i]) for name, case in CASES.items() for i in (2, 3)]
     answers = iter(axolotl.real(paths))
     for name, (_, refused, _, _) in CASES.items():
-        assert (("error" in next(answers)), next(answers).get("error")) == (refused, None), name
+        assert (not next(answers).get("rows"), next(answers).get("error")) == (refused, None), name
 
 
 @pytest.mark.parametrize("name", ["warmup", "saves", "qlora", "type", "tokens"])

@@ -122,6 +122,7 @@ def _encoder(keys: Parsed, options: Parsed, cwd: Path, environment: Environment)
         ),
         "max_length": options.integer("sequence_len").value,
         "excess": options.text("excess_length_strategy").value or "drop",
+        "packs": bool(options.boolean("sample_packing").value),
         "train_on_inputs": bool(options.boolean("train_on_inputs").value),
     }
     if (kind, method) in (("chat_template", None), ("chat_template.default", "dpo"), ("chat_template.default", "ipo")):

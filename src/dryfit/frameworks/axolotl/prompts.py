@@ -30,6 +30,7 @@ class Strategy:
     max_length: int | None
     excess: str  # "drop", "truncate" or "raise"
     train_on_inputs: bool
+    packs: bool  # which also drops the rows that have no label
     margin: float = 0.0
 
     def encode(self, records: Sequence[Record], tokenizer: Tokenizer | None) -> Encoded:
@@ -59,7 +60,7 @@ class Strategy:
             return
         if self.excess == "truncate":
             row, too_long = cut(row, self.max_length), False
-        untrained = all(mark is not Mark.TRAINED for _, mark in row)
+        untrained = self.packs and all(mark is not Mark.TRAINED for _, mark in row)
         encoded.rows.append(Row(index, row, dropped=too_long or untrained or length(row) < MIN_LENGTH, labels=labels))
 
 
