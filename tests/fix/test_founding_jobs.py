@@ -85,7 +85,9 @@ def test_the_fixed_sequence_job_finishes(tmp_path):
     """On two CPU ranks, and so without DeepSpeed or half precision."""
     start = "nproc_per_node=2\nNPROC_PER_NODE=$nproc_per_node swift rlhf"
     changes = {"deepspeed": None, "torch_dtype": "float32", "dataset_num_proc": 1, "split_dataset_ratio": 0}
-    model = {"model_type": "llama", "template": "chatml", "eval_strategy": "no"}
+    # ms-swift 3.1.0 selects a CUDA device whether or not there is one.
+    (tmp_path / "cpu.py").write_text("import torch\ntorch.cuda.set_device = lambda device: None\n")
+    model = {"custom_register_path": "cpu.py", "model_type": "llama", "template": "chatml", "eval_strategy": "no"}
     without_backslashes(swift.write_sequence_job(tmp_path, start, **swift.ON_CPU, **changes, **model))
     assert (
         "sequence-parallel-mismatch" in check("train.sh", "--python", envs.python("swift-3.1.0"), cwd=tmp_path).causes

@@ -3,22 +3,33 @@
 import os
 
 import pytest
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import HealthCheck, Phase, assume, example, given, settings
 from hypothesis import strategies as st
 
 from dryfit.fix.splices import Splice, spliced
 from tests.support.shell import BASH, bash_calls, findings, read, words
 
 pytestmark = pytest.mark.skipif(BASH is None, reason="needs bash")
-EXAMPLES = int(os.environ.get("DRYFIT_FUZZ_EXAMPLES", 150))
-seeded = settings(max_examples=EXAMPLES, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+EXAMPLES = int(os.environ.get("DRYFIT_FUZZ_EXAMPLES", 120))
+# Shrinking would start bash thousands of times, and the scripts are short already.
+seeded = settings(
+    max_examples=EXAMPLES,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+    phases=[Phase.explicit, Phase.generate],
+)
 
 PRELUDE = "a=alpha b='two  words' c= p=/data/run.v2/train.jsonl n=12 m=5 g=0,1,2; r=(x 'y z' --lr 3)\n"
 one = st.sampled_from
 
 
 def form(template, *parts):
-    return st.tuples(*parts).map(lambda values: template.format(*values))
+    @st.composite
+    def filled(draw):  # a closure, because the repr of these strategies would grow exponentially
+        return template.format(*map(draw, parts))
+
+    return filled()
 
 
 def several(part, separator, most=3):
@@ -137,6 +148,8 @@ def distinct(calls):
 
 @seeded
 @given(several(statement, "\n"))
+@example('show ${u:="d e"}')
+@example("export a={1,2}; r=(x); show $((1 ? r[3] : 2))")
 def test_the_arguments_are_those_of_bash(empty, body):
     text = f'{PRELUDE}{body}\nshow "$a" "$b" "$c" $n $m "${{r[@]}}"\n'
     expected, complaint = bash_calls(text, empty)

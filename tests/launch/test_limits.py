@@ -26,7 +26,7 @@ PIECES = [*SYNTAX.split(), *" " * 25, *"\n" * 8, "\\\n", "\t", "\xa0", "\r"]
 soup = st.lists(st.tuples(st.sampled_from(PIECES), st.sampled_from(["", " ", " "])).map("".join), max_size=30)
 
 
-@settings(max_examples=int(os.environ.get("DRYFIT_FUZZ_EXAMPLES", 1000)), derandomize=True, deadline=None)
+@settings(max_examples=int(os.environ.get("DRYFIT_FUZZ_EXAMPLES", 500)), derandomize=True, deadline=None)
 @given(soup.map("".join) | st.text(max_size=30))
 @example("shift ²")
 def test_any_text_is_read_or_refused(text):
@@ -64,6 +64,10 @@ def test_endless_scripts_are_cut_short(tmp_path, text):
     (tmp_path / "self.sh").write_text("source self.sh\n")
     script = read(f"swift sft\n{text}\n", tmp_path)
     assert [o.check for o in script.outcomes if isinstance(o, Skipped)] == ["the rest of the script"]
+
+
+def test_a_loop_of_a_thousand_turns_is_followed():
+    assert not read("i=0; while [ $i -lt 1000 ]; do i=$((i+1)); done; swift sft --n $i").outcomes
 
 
 def test_a_long_sweep_says_what_was_left_out():

@@ -24,10 +24,8 @@ def parse(parser, words):
 
 def describe(case):
     classes = [getattr(importlib.import_module(m), name) for m, name in (c.split(":") for c in case["classes"])]
-    if case["classes"][0].startswith("swift"):
-        from swift.utils.utils import _patch_get_type_hints as patched
-    else:
-        patched = contextlib.nullcontext
+    # Later releases of ms-swift reorder some unions before they build the parser.
+    patched = getattr(sys.modules.get("swift.utils.utils"), "_patch_get_type_hints", contextlib.nullcontext)
     with patched():
         parser = HfArgumentParser(classes)
     actions = [action for action in parser._actions if action.dest != "help"]

@@ -87,6 +87,13 @@ def test_a_slip_is_one_finding_and_what_was_meant_is_checked(script, text, name,
     assert (finding.cause, finding.fixes[0].automatic, parsed.get(name).value) == ("unknown-flag", True, meant)
 
 
+def test_a_space_in_a_path(script):
+    for schema in (from_argparse(script), assumed({"model": str})):
+        parsed = parse("--model /nfs/my models/m", schema)
+        assert [finding.cause for finding in found(parsed)] == ["broken-shell-command"]
+        assert parsed.text("model").value == "/nfs/my models/m"
+
+
 def test_a_space_for_an_underscore():
     schema = assumed({"max_length": 1, "max_steps": 1})
     parsed = parse("--max length 8", Schema(schema.flags, complete=True))

@@ -45,6 +45,8 @@ _WINDOWS_PATH = re.compile(
 
 def to_bash(text: str, file: str | None) -> str:
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    if text.startswith("#!"):  # a real script, whose strings may hold anything
+        return text
     text = re.sub(r"(?m)^[ \t]*```\w*[ \t]*$", "", text)
     text, prompts = _PROMPT.subn("", text)
     if prompts:
@@ -54,7 +56,7 @@ def to_bash(text: str, file: str | None) -> str:
         text = re.sub(r"(?<=\S)\\\n", " \\\\\n", text)  # IPython joins lines with a space
     for magic, replacement in _MAGICS.items():
         text = re.sub(f"(?m)^{magic}", replacement, text)
-    if (file or "").lower().endswith((".bat", ".cmd", ".ps1")) or (_CMD.search(text) and not text.startswith("#!")):
+    if (file or "").lower().endswith((".bat", ".cmd", ".ps1")) or _CMD.search(text):
         for form, replacement in _CMD_FORMS.items():
             text = re.sub(form, replacement, text, flags=re.M)
     return _WINDOWS_PATH.sub(lambda path: path[0].replace("\\", "/"), text)

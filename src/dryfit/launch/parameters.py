@@ -10,6 +10,7 @@ import fnmatch
 import re
 from typing import TYPE_CHECKING
 
+from dryfit.launch import words
 from dryfit.launch.quoting import masked
 from dryfit.launch.traced import Field, Traced
 
@@ -31,8 +32,6 @@ def matches(text: str, pattern: str) -> bool:
 
 
 def expand(shell: Shell, part: Traced, fields: Fields, quoted: bool) -> None:
-    from dryfit.launch import words
-
     form = _FORM.match(part.text) if part.text != "$!" else None
     operand = part[form.end() : -1] if form and part.text[1] == "{" else Traced()
     if form is None or (operand.text and not form["sign"]):
@@ -44,9 +43,10 @@ def expand(shell: Shell, part: Traced, fields: Fields, quoted: bool) -> None:
     every = form["index"] in ("@", "*") or name in "@*"
     items = _items(shell, form, every)
     empty = not items or (sign[:1] == ":" and not any(item.text for item in items))
-    if sign.endswith(("-", "=", "+")) and empty != sign.endswith("+"):
-        if sign.endswith("="):
-            shell.state.set(name, Field(words.expand_one(shell, operand), operand.spot))
+    if sign.endswith("=") and empty:
+        items = [Field(words.expand_one(shell, operand), operand.spot)]
+        shell.state.set(name, items[0])
+    elif sign.endswith(("-", "+")) and empty != sign.endswith("+"):
         inner = operand[1:-1] if quoted and re.fullmatch(r'"[^"]*"', operand.text) else operand
         words.expand_into(shell, inner, fields, quoted, split=True)
         return
@@ -98,8 +98,6 @@ def _items(shell: Shell, form: re.Match[str], every: bool) -> list[Field] | None
 
 
 def key_of(shell: Shell, name: str, index: str) -> str:
-    from dryfit.launch import words
-
     variable = shell.state.variables.get(name)
     if variable and variable.associative:
         return words.expand_one(shell, Traced.at(index)).text
@@ -108,8 +106,6 @@ def key_of(shell: Shell, name: str, index: str) -> str:
 
 
 def _bounds(shell: Shell, operand: Traced, size: int) -> slice | str:
-    from dryfit.launch import words
-
     numbers = [words.arithmetic(shell, Traced.at(text)) for text in operand.text.split(":")[:2]]
     if unknown := shell.unknowns.like(*numbers):
         return unknown
@@ -124,8 +120,6 @@ def _slice(shell: Shell, items: list[Field], operand: Traced) -> list[Field]:
 
 
 def _edit(shell: Shell, text: str, sign: str, operand: Traced) -> str:
-    from dryfit.launch import words
-
     if unknown := shell.unknowns.like(text):
         return unknown
     if sign == ":":

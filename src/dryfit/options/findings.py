@@ -151,6 +151,19 @@ def stray(evidence: Evidence, fix: Fix | None, schema: Schema) -> Finding:
     )
 
 
+def split_path(setting: Setting[object], flag: Flag) -> Finding:
+    name = _name(setting)
+    return Finding(
+        cause="broken-shell-command",
+        message=Text(f"the path after {name} has a space and no quotes", f"{name} 后的路径含有空格，却没有加引号"),
+        confidence="certain" if flag.file else "likely",
+        explanation=Text("The shell hands it over as several words.", "shell 会把它拆成几个词传给程序。"),
+        facts={"flag": name, "value": setting.value},
+        evidence=_evidence(setting),
+        fixes=(Fix(Text("put it in quotes", "给它加上引号"), (SetOption(setting, setting.value),)),),
+    )
+
+
 def missing(flag: Flag) -> Finding:
     name = flag.names[0]
     return Finding(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -126,6 +125,11 @@ def _read(reading: Reading, use: _Use) -> list[Word]:
             reading.refuse(setting)
         return use.following if use.attached else []
     flag = matches[0]
+    if flag.type is str and not flag.many and not use.attached and _is_split_path(values, reading.schema, flag):
+        whole = use.setting(values, flag).with_value(" ".join(word.text or "" for word in values))
+        reading.outcomes.append(findings.split_path(whole, flag))
+        reading.take(whole, flag)
+        return []
     if flag.switch and flag.file:
         values = []
     elif not flag.many and (flag.file or flag.type):
@@ -145,6 +149,14 @@ def _read(reading: Reading, use: _Use) -> list[Word]:
     return use.following[len(values) :]
 
 
+def _is_split_path(words: list[Word], schema: Schema, flag: Flag) -> bool:
+    """`/nfs/my models/m`, unless the program may take the second half as an operand."""
+    texts = [word.text or "" for word in words]
+    if len(texts) < 2 or not all(texts) or schema.positionals or (flag.file and not schema.complete):
+        return False
+    return "/" in texts[0] and "/" in texts[-1] and not any(text.startswith(("/", "./", "../")) for text in texts[1:])
+
+
 def _strays(loose: list[tuple[Word, _Use | None]], schema: Schema) -> Iterator[Finding]:
     """One finding for each run of words that belong to no option."""
     runs: dict[int, tuple[_Use | None, list[Word]]] = {}
@@ -153,21 +165,13 @@ def _strays(loose: list[tuple[Word, _Use | None]], schema: Schema) -> Iterator[F
             runs.setdefault(id(use), (use, []))[1].append(word)
     for use, words in runs.values():
         evidence = Evidence(" ".join(word.raw for word in words), words[0].file, words[0].line)
-        yield findings.stray(evidence, _mend(use, words, schema) if use else None, schema)
+        yield findings.stray(evidence, _mend(use, schema) if use else None, schema)
 
 
-def _mend(use: _Use, strays: list[Word], schema: Schema) -> Fix | None:
-    """A path with a space in it, or a value after a switch."""
-    flag, texts = schema.spellings.get(use.spelling), [word.text or "" for word in use.following]
-    span = _span(use.following, use.word.file)
-    if flag is None or span is None or use.attached:
+def _mend(use: _Use, schema: Schema) -> Fix | None:
+    """`true` after a switch."""
+    flag, span = schema.spellings.get(use.spelling), _span(use.following, use.word.file)
+    if not (flag and flag.switch and span) or [(word.text or "").lower() for word in use.following] != ["true"]:
         return None
-    if flag.switch and [text.lower() for text in texts] == ["true"]:
-        summary = Text(f"write {use.spelling} alone: it takes no value", f"只写 {use.spelling}：它不接受值")
-        return Fix(summary, (ReplaceText(use.word.file, span, ""),))
-    if flag.type is str and len(strays) == len(texts) - 1 and "/" in texts[0] and "/" in texts[-1][1:]:
-        quoted = shlex.quote(" ".join(texts))
-        return Fix(
-            Text(f"quote the path: {quoted}", f"给路径加引号：{quoted}"), (ReplaceText(use.word.file, span, quoted),)
-        )
-    return None
+    summary = Text(f"write {use.spelling} alone: it takes no value", f"只写 {use.spelling}：它不接受值")
+    return Fix(summary, (ReplaceText(use.word.file, span, ""),))
