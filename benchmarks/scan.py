@@ -115,7 +115,7 @@ def formats(root):
     count = RECORDS // 4
     harness.table(f"{count:,} records in each format", "File", "MB", "`dryfit check`")
     for suffix in ("jsonl", "jsonl.gz", "json", "parquet", "csv"):
-        data = write(root / suffix.replace(".", "-") / f"train.{suffix}", count)
+        data = write(root / f"as-{suffix}-file" / f"train.{suffix}", count)
         harness.row(data.name, f"{data.stat().st_size / 1e6:.0f}", check(data, count))
 
 
