@@ -36,7 +36,7 @@ def test_every_record_is_reached_and_numbered_across_shards(corpus, tokenizer):
     found = scan(spec_of(corpus), grown, id_limit=tokenizer.size, progress=lambda *done: seen.append(done))
     assert (found.records, found.rows) == (9000, 8998)
     assert records_of(found) == {"dataset-corrupt": [4001], "dataset-schema": [6001], "token-id-out-of-range": [8001]}
-    assert found.longest_at == found.first_over(1300) == Place(corpus, 8001)
+    assert found.longest_at == Place(corpus, 8001)
     assert (found.count_over(1300), found.longest_rows(1), found.quirks["blank"].record) == (1, [found.longest], 6001)
     assert seen == sorted(seen) and len(seen) > 5 and seen[-1] == (corpus.stat().st_size,) * 2
 

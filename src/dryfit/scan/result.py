@@ -67,7 +67,8 @@ class Scan:
     records: int = 0
     lengths: Counter[int] = field(default_factory=Counter)  # rows by their length before any cut
     kept: Counter[int] = field(default_factory=Counter)  # rows as the model gets them
-    rises: list[tuple[int, Place]] = field(default_factory=list)  # each kept row that is longer than all before it
+    longest: int = 0  # of those
+    longest_at: Place | None = None
     most_labels: int = 0  # the longest stretch from a row's first trained token to its end
     faults: dict[Fault, Tally] = field(default_factory=dict)
     bad_ids: dict[Fault, BadIds] = field(default_factory=dict)
@@ -86,23 +87,12 @@ class Scan:
     def tokens(self) -> int:
         return sum(length * rows for length, rows in self.kept.items())
 
-    @property
-    def longest(self) -> int:
-        return self.rises[-1][0] if self.rises else 0
-
-    @property
-    def longest_at(self) -> Place | None:
-        return self.rises[-1][1] if self.rises else None
-
     def longest_rows(self, count: int) -> list[int]:
         descending = sorted(self.kept.items(), reverse=True)
         return list(islice(chain.from_iterable(repeat(*item) for item in descending), count))
 
     def count_over(self, limit: int) -> int:
         return sum(rows for length, rows in self.kept.items() if length > limit)
-
-    def first_over(self, limit: int) -> Place | None:
-        return next((place for length, place in self.rises if length > limit), None)
 
     def tally(self, fault: Fault) -> Tally:
         if fault not in self.faults and len(self.faults) >= MAX_FAULTS:
@@ -123,8 +113,8 @@ class Scan:
         self.records += later.records
         self.lengths.update(later.lengths)
         self.kept.update(later.kept)
-        longest = self.longest
-        self.rises += [(length, moved(place)) for length, place in later.rises if length > longest]
+        if later.longest_at and later.longest > self.longest:
+            self.longest, self.longest_at = later.longest, moved(later.longest_at)
         self.most_labels = max(self.most_labels, later.most_labels)
         for fault, found in later.faults.items():
             tally = self.tally(fault)

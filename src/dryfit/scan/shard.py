@@ -166,8 +166,7 @@ class _Scanner:
             rows.append(row)
             kept_lengths.append(kept)
             if kept > longest:
-                longest = kept
-                scan.rises.append((kept, self._place(row.record)))
+                longest, scan.longest_at = kept, self._place(row.record)
             if kept - unlabelled_start > most_labels:
                 most_labels = kept - unlabelled_start
             if not trained:
@@ -180,7 +179,7 @@ class _Scanner:
                 self._note(symptoms.BOS_TWICE, row.record)
         scan.lengths.update(lengths)
         scan.kept.update(kept_lengths)
-        scan.most_labels = most_labels
+        scan.longest, scan.most_labels = longest, most_labels
         return rows
 
     def _check_ending(self, row: Row, stops: frozenset[int]) -> None:
