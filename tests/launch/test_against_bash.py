@@ -20,7 +20,8 @@ seeded = settings(
     phases=[Phase.explicit, Phase.generate],
 )
 
-PRELUDE = "a=alpha b='two  words' c= p=/data/run.v2/train.jsonl n=12 m=5 g=0,1,2; r=(x 'y z' --lr 3)\n"
+# Scripts read only what is set: an unset variable is empty to bash, and unknown to dryfit.
+PRELUDE = "a=alpha b='two  words' c= p=/data/run.v2/train.jsonl n=12 m=5 g=0,1,2; k=(4 7); r=(x 'y z' --lr 3)\n"
 one = st.sampled_from
 
 
@@ -39,7 +40,7 @@ def several(part, separator, most=3):
 name = one("abcpgn")
 plain = one(["x", "1e-5", "org/m", "d#500", "a,b", "--k=", "训练", "a.b", "-", "7", ":", "%", "@", "+", "k=v", "]"])
 number = st.recursive(
-    one(["n", "$m", "${n}", "0", "1", "3", "64", "010", "0x1f", "${#a}", "${#r[@]}", "r[3]"]),
+    one(["n", "$m", "${n}", "0", "1", "3", "64", "010", "0x1f", "${#a}", "${#r[@]}", "k[1]"]),
     lambda inner: st.one_of(
         form("{} {} {}", inner, one([*"+-*/%<&|^", ">=", "==", "!=", "&&", "||", "<<", ">>"]), inner),
         form("{}{}{}", inner, one("+*/"), inner),
