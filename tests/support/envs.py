@@ -72,7 +72,7 @@ def python(name):
     def make(folder):
         subprocess.run([*UV, "venv", "--python", _base(version[1]) if version else sys.executable, folder], check=True)
         own = [pin for pin in pins if pin != TORCH]
-        subprocess.run([*UV, "pip", "install", "--python", folder, "--no-deps", *own], check=True)
+        subprocess.run([*UV, "pip", "install", "--python", folder, "--no-deps", "--compile-bytecode", *own], check=True)
         if TORCH in pins:
             shared = once(CACHE / TORCH.replace("==", "-"), _install_torch)
             (site_packages(folder) / "shared-torch.pth").write_text(f"{site_packages(shared)}\n")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 
 
@@ -20,6 +21,13 @@ class Machine:
 
 
 def this_machine() -> Machine:
+    if sys.platform != "win32":
+        import ctypes
+
+        try:
+            ctypes.CDLL("libnvidia-ml.so.1")  # what pynvml would load, after a slow import
+        except OSError:
+            return Machine()
     import pynvml
 
     try:

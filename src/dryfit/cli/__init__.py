@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import sys
@@ -14,6 +15,8 @@ from dryfit.text import localise
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        gc.set_threshold(200_000)  # imports and scans make many objects and few cycles
     words = list(sys.argv[1:] if argv is None else argv)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
