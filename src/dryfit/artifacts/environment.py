@@ -68,8 +68,6 @@ class Environment:
 
     def requires(self, name: str) -> list[Requirement]:
         """What an installed package declares that it needs on this interpreter, extras left out."""
-        from importlib.metadata import PathDistribution
-
         from packaging.requirements import InvalidRequirement, Requirement
 
         package = self.package(name)
@@ -80,7 +78,9 @@ class Environment:
             markers["python_version"] = f"{self.python.major}.{self.python.minor}"
             markers["python_full_version"] = str(self.python)
         needed = []
-        for line in PathDistribution(package.file).requires or ():
+        for line in _metadata(package.file, "Requires-Dist"):
+            if re.search(r"\bextra *==", line):
+                continue  # most lines, and parsing one is slow
             try:
                 requirement = Requirement(line)
             except InvalidRequirement:
@@ -201,7 +201,11 @@ def _installed(folder: Path) -> Iterator[Package]:
         name, _, rest = entry.stem.partition("-")
         version = parse_version(rest.partition("-")[0])
         if version is None and entry.suffix == ".egg-info":
-            from importlib.metadata import PathDistribution
-
-            version = parse_version(PathDistribution(entry).version or "")
+            version = parse_version("".join(_metadata(entry, "Version")[:1]))
         yield Package(canonicalize_name(name), version, entry)
+
+
+def _metadata(folder: Path, name: str) -> list[str]:
+    path = next((path for path in (folder / "METADATA", folder / "PKG-INFO") if path.is_file()), None)
+    text = path.read_text("utf-8", "replace") if path else ""
+    return re.findall(rf"^{name}: *(.*)", text, re.M)
