@@ -22,6 +22,10 @@ def record() -> None:
     if error is None or _recorded or hasattr(sys, "ps1") or "pytest" in sys.modules:  # those two set it and go on
         return
     _recorded = True
+    if isinstance(error, KeyboardInterrupt):
+        # Import nothing: any eval() makes Python forget to die by SIGINT, and the calling script would go on.
+        records.write("crash", type="KeyboardInterrupt", caller=None, user=None, frames=[])
+        return
     from traceback import walk_tb
 
     from . import allocations, frames, hooks
