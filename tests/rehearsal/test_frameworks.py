@@ -37,7 +37,9 @@ def test_a_small_job_passes(tmp_path, name):
 
 @pytest.mark.releases
 @pytest.mark.parametrize(
-    ("name", "config"), [("trl sft", QWEN_MOE), ("trl dpo", LLAMA_8B), ("swift rlhf", QWEN_72B)], ids=str
+    ("name", "config"),
+    [("trl sft", QWEN_MOE), ("trl dpo", LLAMA_8B), ("swift rlhf", QWEN_72B)],
+    ids=["moe", "8b", "72b"],
 )
 def test_a_full_size_job_passes(tmp_path, name, config):
     result = command(write_job(tmp_path, config), name, model_type=config["model_type"])
@@ -92,3 +94,10 @@ def test_sequence_parallelism_is_compared_with_the_job_without_it(tmp_path, envi
         assert facts["metric"].startswith("logps")
     else:
         assert any("without sequence parallelism" in check for check in checked(result))
+
+
+@pytest.mark.releases
+def test_fsdp_that_becomes_ddp_is_no_pass(tmp_path):
+    result = command(write_job(tmp_path, {}, tokens=400), "trl sft", "--accelerate_config", "fsdp2")
+    assert (result.code, result.json["findings"]) == (2, []), result.out
+    assert "FSDP" in result.json["skipped"][0]["reason"]

@@ -107,11 +107,11 @@ Trainer(model, arguments, data_collator=collator, train_dataset=data, eval_datas
 model.save_pretrained("final")
 """
 
-_TRL = "--model_name_or_path model --max_length 8192 --bf16 true --use_peft --output_dir out"
+_TRL = "--model_name_or_path model --max_length 8192 --bf16 true --use_peft --lora_target_modules q_proj v_proj"
 _SWIFT = "--model model --model_type {model_type} --template chatml --max_length 8192 --torch_dtype bfloat16"
 COMMANDS = {
-    "trl sft": f"trl sft {_TRL} --dataset_name sft --attn_implementation flash_attention_2",
-    "trl dpo": f"trl dpo {_TRL} --dataset_name pairs",
+    "trl sft": f"trl sft {_TRL} --output_dir out --dataset_name sft --attn_implementation flash_attention_2",
+    "trl dpo": f"trl dpo {_TRL} --output_dir out --dataset_name pairs",
     "swift sft": f"swift sft {_SWIFT} --dataset sft/train.jsonl --attn_impl flash_attn --split_dataset_ratio 0.1",
     "swift rlhf": f"swift rlhf --rlhf_type dpo {_SWIFT} --dataset swift-pairs.jsonl",
     "script": "python train.py",

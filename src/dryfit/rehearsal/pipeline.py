@@ -124,7 +124,7 @@ def _success(take: Take, timeout: float, versions: parallel.Versions) -> Iterato
         raise CannotRehearse(
             Text("the job ended without running a PyTorch model", "任务没有运行任何 PyTorch 模型就结束了")
         )
-    yield from take.run.report.findings
+    yield from (finding for finding in take.run.report.findings if finding.confidence != "possible")
     yield from take.run.report.skipped
     yield from parallel.logits_gathers(take, versions)
     yield from parallel.verified_engine(take)
