@@ -17,6 +17,8 @@ class Collated(Exception):
 
 def rows_of(batch):
     """From the collated batch of one example, under the names of any release."""
+    if isinstance(batch, list):  # GRPO's records, which are tokenized as it generates
+        return []
     batch = {name: value.tolist() if torch.is_tensor(value) else value for name, value in batch.items()}
     if "prompt_input_ids" in batch and "chosen_input_ids" in batch:
         prompt = batch["prompt_input_ids"][0]

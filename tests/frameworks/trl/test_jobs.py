@@ -28,7 +28,7 @@ CASES = {
         f"{SFT} messages --eval_strategy epoch",
         f"{SFT} split --eval_strategy epoch",
     ),
-    "file": ("dataset-not-found", "FileNotFoundError", f"{SFT} messages/train.jsonl", f"{SFT} messages"),
+    "file": ("dataset-not-found", "Hub", f"{SFT} messages/train.jsonl", f"{SFT} messages"),
     "field": ("dataset-schema", "'text'", f"{SFT} body", f"{SFT} body --dataset_text_field body"),
     "prompt": ("dataset-schema", "'completion'", f"{SFT} prompts", f"{SFT} chat-completion"),
     "null": ("dataset-schema", "Error", f"{SFT} null", f"{SFT} messages"),

@@ -83,10 +83,7 @@ class AfterMarker:
         starts = [at + len(response) for at in _places(response, ids)]
         if not starts and self.any_context and self.response in tokenizer.decode(ids):
             return parts
-        ends = [*_places(instruction, ids), len(ids)]
-        spans = [
-            (start, min(end for end in ends if end >= start)) for start in (starts if instruction else starts[-1:])
-        ]
+        spans = self._answers(starts, _places(instruction, ids), len(ids))
         masked = {token for run, mark in parts if mark is Mark.MASKED for token in run}  # the pad id, to that collator
         result = [
             piece
@@ -94,6 +91,15 @@ class AfterMarker:
             for piece in (from_mask(run, [token not in masked for token in run]) if mark else [(run, mark)])
         ]
         return cut(result, length(parts))
+
+    def _answers(self, starts: list[int], questions: list[int], end: int) -> list[tuple[int, int]]:
+        if not self.instruction:
+            return [(start, end) for start in starts[-1:]]
+        if self.any_context:
+            return [(start, min(place for place in (*questions, end) if place >= start)) for start in starts]
+        # The collator pairs the two kinds of marker by their order, even where one was missed.
+        following = questions if starts and questions and questions[0] > starts[0] else questions[1:]
+        return list(zip(starts, [*following, end], strict=False)) if questions else []
 
 
 def _places(marker: list[int], ids: list[int]) -> list[int]:
