@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -69,7 +69,8 @@ class ChatEncoder(_Conversations):
             return
         ends = {token for text in self.eot_tokens if (token := tokenizer.token_id(text)) is not None}
         encoded.stops |= ends
-        endings = (({tokenizer.eos_id}, self.on_eos), (ends or {tokenizer.eos_id}, self.on_eot))
+        eos = set() if tokenizer.eos_id is None else {tokenizer.eos_id}
+        endings = ((eos, self.on_eos), (ends or eos, self.on_eot))
         for (index, one), ids in zip(
             rendered.items(), tokenizer.encode([r.text for r in rendered.values()]), strict=True
         ):
@@ -100,7 +101,7 @@ class ChatEncoder(_Conversations):
             for turn in turns
         ]
         tools = _parsed(record, "tools", list) if record.get("tools") else None
-        text_of = partial(render, tokenizer, tools=tools or None, **self.variables)
+        text_of: Callable[..., str] = partial(render, tokenizer, tools=tools or None, **self.variables)
         text, found = text_of(turns), []
         trained_roles = [(self.roles or _ROLES).get(role, role) for role in self.trained_roles]
         for place, turn in enumerate(turns):

@@ -72,7 +72,7 @@ def read_options(command: Command, site: Site, starts_ranks: bool) -> tuple[Pars
         {**from_file.settings, **typed}, outcomes=(*slips, Checked(Text("the config's keys", "配置的键名")))
     )
     if starts_ranks:
-        handed_on = {name: typed[name] for name in ("num_processes", "main_process_port") if name in typed}
+        handed_on = {name: setting for name, setting in typed.items() if name in ("num_processes", "main_process_port")}
         handed_on |= parse_flags(words[end + 1 :], Schema()).settings
         if path := Parsed(handed_on).text("config_file").value:
             handed_on = flatten(config_file(path, command)) | handed_on

@@ -38,7 +38,7 @@ _ADDS_CHATML = {"sft": ((0, 17), (0, 23)), "kto": ((0,), (0, 22))}
 def read_model(method: str, release: Release, options: Parsed, environment: Environment) -> ModelSpec:
     kwargs = children(options.mapping("model_init_kwargs"))
     if release < _READS_MODEL_CONFIG.get(method, ()):
-        unset = {name: Setting(name, None) for name in _LOADING}
+        unset: dict[str, Setting[object]] = {name: Setting(name, None) for name in _LOADING}
         loading = Parsed({**unset, **(kwargs if method != "kto" and release >= (0, 22) else {})})
     else:
         loading = Parsed({**options.settings, **(kwargs if release >= (1, 14) else {})})
