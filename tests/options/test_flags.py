@@ -87,6 +87,18 @@ def test_a_slip_is_one_finding_and_what_was_meant_is_checked(script, text, name,
     assert (finding.cause, finding.fixes[0].automatic, parsed.get(name).value) == ("unknown-flag", True, meant)
 
 
+def test_a_required_flag(tmp_path):
+    (tmp_path / "t.py").write_text(SCRIPT + "parser.add_argument('--data', required=True)")
+    schema = from_argparse(tmp_path / "t.py")
+    assert [len(found(parse(text, schema))) for text in ("", "--data a", "--dtaa a", "--data", "$REST")] == [
+        1,
+        0,
+        1,
+        1,
+        0,
+    ]
+
+
 def test_a_space_in_a_path(script):
     for schema in (from_argparse(script), assumed({"model": str})):
         parsed = parse("--model /nfs/my models/m", schema)
@@ -152,7 +164,7 @@ def test_dataclasses_across_modules(tmp_path):
     schema = from_dataclasses(Environment(), (tmp_path / "train.py", "C"))
     assert schema.complete
     assert {name: flag.default for name, flag in schema.flags.items()} == {"x": 2, "y": None, "w": None, "path": None}
-    assert [finding.facts["flag"] for finding in found(parse("-y 1", schema, provided=()))] == ["--path"]
+    assert parse("-y 1", schema).text("y").value == "1"
     assert not parse("", schema).get("w").known
     assert not from_dataclasses(Environment(), (tmp_path / "train.py", "D")).complete
     assert from_dataclasses(Environment(paths=(tmp_path,)), "pkg:Absent") is None

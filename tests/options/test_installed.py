@@ -47,7 +47,7 @@ def test_against_the_real_parser(name, classes):
             assert flag.choices is None or list(flag.choices) == choices, spelling
         defaults = parse_flags([], schema).settings.items()
         known = {name: s.value for name, s in defaults if s.known and not (schema.flags[name].many and s.value == "")}
-        assert len(known) >= len(schema.flags) - 2
+        assert sum(not flag.default_known for flag in schema.flags.values()) <= 1
         assert known == {name: real["defaults"][name] for name in known}
         for line, values in zip(lines, real["parsed"], strict=True):
             parsed = parse_flags([Word(word, word) for word in line], schema)

@@ -111,6 +111,7 @@ def _flag(module: Module, node: ast.AnnAssign, inherited: Flag | None) -> Flag |
     nargs = module.constant_or(declared.get("nargs"))
     return replace(
         flag,
+        required=False,  # a configuration file may give it
         spellings=(*flag.names, *([aliases] if isinstance(aliases, str) else aliases)),
         choices=flag.choices or (tuple(choices) if isinstance(choices, list | dict) else None),
         many=flag.many or nargs in ("+", "*"),
@@ -160,7 +161,7 @@ def _typed(flag: Flag, module: Module, annotation: ast.expr, hops: int = 0) -> F
     name = last_name(node)
     if name == "bool":
         default = False if flag.required and not optional else flag.default
-        return replace(flag, type=bool, default=default, required=False, bare=not optional or default is not None)
+        return replace(flag, type=bool, default=default, bare=not optional or default is not None)
     if name in SCALARS:
         return replace(flag, type=SCALARS[name])
     if name.lower() == "list":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from dryfit.edits import ReplaceText
@@ -60,18 +60,7 @@ def _use(word: Word) -> _Use:
     return _Use(word, spelling, replace(word, text=None if word.text is None else value, span=span))
 
 
-def parse_flags(
-    words: Sequence[Word],
-    schema: Schema,
-    *,
-    renames: Renames | None = None,
-    positionals: int = 0,
-    provided: Collection[str] | None = None,
-) -> Parsed:
-    """`positionals`: how many words may belong to no option, beside those that the schema declares.
-
-    `provided`: the options that the job sets elsewhere. Only with it is a missing required option reported.
-    """
+def parse_flags(words: Sequence[Word], schema: Schema, *, renames: Renames | None = None) -> Parsed:
     reading = Reading(schema, renames)
     end = next((i for i, word in enumerate(words) if word.text == "--"), len(words))
     loose: list[tuple[Word, _Use | None]] = []
@@ -89,9 +78,9 @@ def parse_flags(
     for flag, (word, _) in zip(schema.positionals, loose, strict=False):
         reading.take(_Use(word, flag.name, word).setting([word], flag), flag)
     if schema.complete and not any(flag.many for flag in schema.positionals):
-        reading.outcomes += _strays(loose[positionals + len(schema.positionals) :], schema)
-    if provided is not None and not any(word.text is None for word, _ in loose):
-        required = (flag for flag in schema.flags.values() if flag.required and flag.name not in provided)
+        reading.outcomes += _strays(loose[len(schema.positionals) :], schema)
+    if schema.complete and not any(word.text is None for word, _ in loose):
+        required = (flag for flag in schema.flags.values() if flag.required)
         reading.outcomes += [findings.missing(flag) for flag in required if not reading.settings[flag.name].given]
     return reading.finish(tuple(word for word, _ in loose))
 

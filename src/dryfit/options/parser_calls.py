@@ -115,6 +115,7 @@ def _joined(earlier: Flag, later: Flag) -> Flag:
         default_known=earlier.default_known and agree,
         type=earlier.type if earlier.type is later.type else None,
         choices=None,
+        required=earlier.required and later.required,
         bare=earlier.bare or later.bare or later.switch,
     )
 
