@@ -15,7 +15,7 @@ from dryfit.edits import RemoveOption, RenameOption, Require
 from dryfit.frameworks.llamafactory import invocation, rules
 from dryfit.options import Parsed
 from dryfit.setting import Origin, Setting
-from tests.support import flag_tables
+from tests.support import envs, flag_tables
 from tests.support.release_tables import source
 
 releases = pytest.mark.releases
@@ -34,6 +34,7 @@ def versions(**listed):
     [
         ({"ms_swift": "3.4.0.dev0"}, ["sft_type"], "3.4.0", "3.4.0"),
         ({}, ["sft_type", "dtype"], "2.0.0", "2.6.0"),
+        ({}, ["sft_type", "model"], "3.0.0", "4.6.0"),
         ({}, ["train_type", "tools_prompt"], "3.0.0", "3.3.0"),
         ({"trl": "0.14.0"}, ["train_type"], "3.1.0", "3.4.1"),
         ({"trl": "0.14.0", "transformers": "4.48.0"}, ["tuner_type"], "4.0.0", "4.6.0"),
@@ -58,10 +59,10 @@ def test_no_upgrade_is_offered_where_none_helps_or_none_is_whole():
     assert not defects.sequence_parallel_fixes(versions(ms_swift="2.6.1"), flags, "sft")[1].automatic
 
 
-def test_every_rename_leads_to_a_flag_of_a_later_release():
+def test_every_rename_gives_a_flag_that_the_latest_release_takes():
     for rename in swift.RENAMES:
-        first, _ = swift.lifetimes().get(rename.new, (swift.LATEST, None))  # or transformers' own
-        assert swift.lifetimes()[rename.old][0] < first, rename
+        assert rename.old in swift.lifetimes()
+        assert swift.spelling(rename.old, None, swift.LATEST), rename
 
 
 def text(package, version, pattern):
@@ -109,11 +110,12 @@ def test_how_each_ms_swift_splits_sequences(version):
 
 
 @releases
-@pytest.mark.parametrize("version", ["4.50.3", "4.51.3"])
-def test_which_transformers_has_what_sequence_parallelism_imports(version):
+@pytest.mark.parametrize("name", ["swift-3.1.0", "swift-3.4.1"])
+def test_which_transformers_has_what_sequence_parallelism_imports(name):
+    environment = Environment(paths=(envs.site_packages(envs.python(name).parents[1]),))
     needed = SpecifierSet(defects.undeclared_needs(Version("3.4.1"), "sft", splits_sequences=True)["transformers"])
-    code = text("transformers", version, "transformers/modeling_flash_attention_utils.py")
-    assert ("def is_flash_attn_available" in code) is (version in needed)
+    code = environment.source("transformers.modeling_flash_attention_utils").read_text("utf-8")
+    assert ("def is_flash_attn_available" in code) is (environment.version("transformers") in needed)
 
 
 @releases

@@ -139,16 +139,16 @@ def possible_releases(versions: Versions, flags: Collection[str] = ()) -> tuple[
     if listed := versions.get("ms-swift"):
         return (release_of(listed),)
 
-    def misfits(release: Version) -> tuple[int, int]:
-        """A release refuses a flag, but may run beside a package that it does not ask for."""
+    def misfits(release: Version) -> tuple[list[str], int]:
         packages = ((versions.get(name), allowed) for name, allowed in declared(release).items())
         outside = sum(version is not None and version not in allowed for version, allowed in packages)
-        return sum(not takes(release, flag) for flag in flags), outside
+        return [flag for flag in flags if not takes(release, flag)], outside
 
     changes = {version for span in lifetimes().values() for version in span if version}
-    scores = {release: misfits(release) for release in sorted(changes | set(map(Version, _DECLARED)))}
-    fewest = min(scores.values())
-    return tuple(release for release, score in scores.items() if score == fewest)
+    found = {release: misfits(release) for release in sorted(changes | set(map(Version, _DECLARED)))}
+    # Flags weigh more, since a release may well run beside a package that it does not ask for. The newest wins a tie.
+    best = min(reversed(found.values()), key=lambda misfit: (len(misfit[0]), misfit[1]))
+    return tuple(release for release, misfit in found.items() if misfit == best)
 
 
 def describe(releases: Sequence[Version]) -> Text:

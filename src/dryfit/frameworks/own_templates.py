@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dryfit.artifacts.template import TemplateRejects, markers
-from dryfit.edits import SetOption
 from dryfit.job.encoding import Mark, Part
 from dryfit.job.fields import media_files
 from dryfit.report import Checked, Evidence, Finding, Fix, Outcome, Skipped
@@ -108,10 +107,8 @@ def check_markers(
     detail = Text(f"its chat template uses {theirs}", f"其对话模板使用 {theirs}")
     better = next((other for other, text in texts.items() if set() < markers(text) <= own), None)
     advice = Text("choose the template that the model was trained with", "改用模型训练时所用的模板")
-    fix = Fix(advice)
-    if better:
-        summary = Text(f"set {setting.name} to {better}", f"将 {setting.name} 设为 {better}")
-        fix = Fix(summary, (SetOption(setting, better),), Text("every prompt changes", "所有提示的格式都会改变"))
+    if better:  # not an edit: a foreign template may be meant, and several share their markers
+        advice = Text(f"{advice}, such as {better}", f"{advice.zh}，例如 {better}")
     yield Finding(
         cause="chat-template-error",
         severity="warning",
@@ -129,5 +126,5 @@ def check_markers(
             Evidence.of(setting.with_value(name)),
             Evidence(detail if own else Text("it has no such tokens", "其中没有这些词元"), tokenizer.file),
         ),
-        fixes=(fix,),
+        fixes=(Fix(advice),),
     )

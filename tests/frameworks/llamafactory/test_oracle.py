@@ -123,6 +123,7 @@ PACKED = {
 REFUSED = {
     "undefined": ({"dataset": "alpacca"}, "dataset-not-found", "Undefined dataset"),
     "no info": ({"dataset_dir": "tiny"}, "dataset-not-found", "Cannot open"),
+    "bom": ({"dataset_dir": "bom"}, "config-invalid", "BOM"),
     "unranked": ({"stage": "dpo"}, "dataset-schema", "not applicable"),
     "ranked": ({"dataset": "pairs"}, "dataset-schema", "not applicable"),
     "no input": ({"dataset": "no_input"}, "dataset-schema", "KeyError: 'input'"),
@@ -162,6 +163,8 @@ def folder(tmp_path_factory):
         write_jsonl(folder / "data" / f"{name}.jsonl", records)
     info = {name: {"file_name": f"{name}.jsonl", **entry} for name, (_, entry) in DATA.items()}
     (folder / "data" / "dataset_info.json").write_text(json.dumps(info))
+    (folder / "bom").mkdir()
+    (folder / "bom" / "dataset_info.json").write_text(json.dumps(info), "utf-8-sig")
     write_requirements(folder, "llamafactory==0.9.5")
     return folder
 

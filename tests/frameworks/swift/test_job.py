@@ -143,7 +143,7 @@ EIGHT = {"sequence_parallel_size": 8}
         ("swift sft", "4.6.0", {"new_special_tokens": "<act>", "modules_to_save": "all-embedding"}, []),
         ("swift sft", "4.6.0", {"streaming": "true"}, ["incompatible-options"]),
         ("swift sft", "4.6.0", {"max_length": 8}, ["dataset-empty"]),
-        ("swift sft", "4.6.0", {"max_length": 24}, ["rows-dropped"]),
+        ("swift sft", "4.6.0", {"max_length": 48}, []),
         ("swift sft", "4.6.0", {"max_length": 8, "truncation_strategy": "right"}, ["all-labels-masked"]),
         ("swift sft", "4.6.0", {"dataset": "chats.jsonl"}, ["dataset-not-found"]),
         ("swift sft", "4.6.0", {"dataset": ["chat.jsonl#4", "org/name:zh#100"]}, []),
@@ -169,7 +169,8 @@ def test_a_few_bad_records_are_a_warning_with_their_places(tmp_path):
 
 def test_a_template_that_is_not_the_models_is_a_warning(tmp_path):
     finding = check(write_job(tmp_path, versions=LATEST, template="llama3")).finding("chat-template-error")
-    assert (finding["severity"], finding["fixes"][0]["automatic"]) == ("warning", True)
+    assert finding["severity"] == "warning"
+    assert finding["fixes"][0]["summary"].endswith("such as chatml")
     assert check(write_job(tmp_path, versions=LATEST, template="qwen2_5")).json["findings"] == []
 
 

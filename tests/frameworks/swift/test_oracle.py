@@ -89,7 +89,7 @@ CASES = {
 }
 FROM_SOURCE = ["llama", "mistral_nemo", "deepseek", "zephyr", "phi3", "phi4", "internlm2", "baichuan", "yi_coder"]
 CASES |= {name: ("sft", "plain", {"template": name}) for name in FROM_SOURCE}
-OLD_CASES = ["qwen", "qwen2_5", "llama3", "llama3_2", "gemma", "alpaca", "sharegpt", "delete", "left", "dpo", "orpo"]
+OLD_CASES = ["qwen", "qwen2_5", "llama3", "llama3_2", "gemma", "alpaca", "sharegpt", "delete", "right", "dpo", "orpo"]
 
 
 # The subcommand, the flags, dryfit's cause, and a part of the real error.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -72,6 +73,13 @@ def _info(path: Path) -> dict[str, Setting[object]]:
             f"{path} does not exist; dataset_dir names its folder", f"{path} 不存在；它所在的目录由 dataset_dir 指定"
         )
         raise Unreadable(message, "dataset-not-found")
+    with path.open("rb") as file:
+        if file.read(3) == codecs.BOM_UTF8:
+            message = Text(
+                f"{INFO} starts with a byte order mark, which LLaMA-Factory refuses; save it as plain UTF-8",
+                f"{INFO} 以 BOM 开头，LLaMA-Factory 无法读取；请另存为不带 BOM 的 UTF-8",
+            )
+            raise Unreadable(message, "config-invalid", str(path))
     return read_config(path)
 
 
