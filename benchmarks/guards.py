@@ -29,6 +29,8 @@ if ranks > 1:
     os.environ.update(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
 accelerator = accelerate.Accelerator(cpu=device == "cpu")
 assert accelerator.num_processes == ranks
+# DETAIL's checks on collectives are in place by now. Its DDP logger segfaults in torch 2.13's CPU build.
+torch.distributed.set_debug_level(torch.distributed.DebugLevel.OFF)
 torch.manual_seed(0)
 sizes = dict(vocab_size=4096, hidden_size=128, intermediate_size=256, num_hidden_layers=4, num_attention_heads=4)
 model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes))
@@ -48,10 +50,10 @@ def step():
 with __import__("dryfit").guard() if "IN_PROCESS" in os.environ else contextlib.nullcontext():
     while accelerator.gather(torch.tensor([has_turn()], device=ids.device)).any():
         step()
-        start = time.perf_counter()
+        wall, cpu = time.perf_counter(), time.process_time()
         step(), step(), step()
         if accelerator.is_main_process:
-            print((time.perf_counter() - start) / 3, flush=True)
+            print((time.perf_counter() - wall) / 3, (time.process_time() - cpu) / 3, flush=True)
 """
 
 
@@ -67,19 +69,24 @@ def compare(title, python, ranks, device, variants):
         )
         for name, (prefix, env) in variants.items()
     }
-    times, order = {name: [] for name in jobs}, random.Random(0)
+    times, cpu_times, order = {name: [] for name in jobs}, {name: [] for name in jobs}, random.Random(0)
     for _ in range(ROUNDS + 1):
         for name in order.sample(list(jobs), len(jobs)):
             print(file=jobs[name].stdin, flush=True)
-            times[name].append(float(jobs[name].stdout.readline()))
-    harness.table(title, "Variant", "Step", "Added (median of paired rounds)", "Quartiles")
+            wall, cpu = map(float, jobs[name].stdout.readline().split())
+            times[name].append(wall)
+            cpu_times[name].append(cpu)
+    harness.table(title, "Variant", "Step", "Added time (quartiles)", "Added CPU time on rank 0 (quartiles)")
     for name, job in jobs.items():
         job.communicate()
-        added = [own / base - 1 for own, base in zip(times[name][1:], times["unguarded"][1:], strict=True)]
-        low, middle, high = statistics.quantiles(added)
-        harness.row(
-            name, f"{statistics.median(times[name]) * 1e3:.1f} ms", f"{middle:+.1%}", f"{low:+.1%} to {high:+.1%}"
-        )
+        harness.row(name, f"{statistics.median(times[name]) * 1e3:.1f} ms", added(times, name), added(cpu_times, name))
+
+
+def added(times, name):
+    """Over paired rounds, without the first."""
+    ratios = [own / base - 1 for own, base in zip(times[name][1:], times["unguarded"][1:], strict=True)]
+    low, middle, high = statistics.quantiles(ratios)
+    return f"{middle:+.1%} ({low:+.1%} to {high:+.1%})"
 
 
 def start_up(python):
