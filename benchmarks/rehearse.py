@@ -13,7 +13,7 @@ from unittest import mock
 import dryfit
 from benchmarks import harness
 from tests.support import envs
-from tests.support.rehearsal import COMMANDS, LLAMA_8B, QWEN_72B, warm, write_job
+from tests.support.rehearsal import COMMANDS, LLAMA_8B, QWEN_72B, write_job
 
 MODELS = {"Llama-3.1-8B": (LLAMA_8B, "llama"), "Qwen2.5-72B": (QWEN_72B, "qwen2")}
 IMPORTS = {"trl": "from trl import SFTTrainer", "swift": "from swift.pipelines import sft_main"}
@@ -22,7 +22,7 @@ IMPORTS = {"trl": "from trl import SFTTrainer", "swift": "from swift.pipelines i
 def main():
     jobs = {"script": COMMANDS["script"]} if harness.QUICK else COMMANDS
     environments = {name: "swift" if name.startswith("swift") else "trl" for name in jobs}
-    floors = {name: harness.command([warm(name), "-c", IMPORTS[name]], 2) for name in set(environments.values())}
+    floors = {name: harness.command([envs.python(name), "-c", IMPORTS[name]]) for name in set(environments.values())}
     harness.table("dryfit rehearse, 8192 tokens", "Model", "Job", "Time, peak memory", "Verdict", "Imports alone")
     for model, (config, model_type) in list(MODELS.items())[: 1 if harness.QUICK else None]:
         with tempfile.TemporaryDirectory() as name, mock.patch.dict(os.environ, {"HF_HUB_OFFLINE": "1"}):

@@ -9,8 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from tests.support import envs
 from tests.support.models import LLAMA, tokenizer_folder
-from tests.support.rehearsal import warm
 
 COMMIT = "1" * 40
 SCRIPT = """
@@ -66,7 +66,7 @@ def hub():
 def rehearse(folder, endpoint, data):
     """In a process of its own, as huggingface_hub reads its settings when it is imported."""
     (folder / "train.py").write_text(SCRIPT)
-    options = ["rehearse", "--format", "json", "--python", warm("trl"), "--", "python", "train.py", data]
+    options = ["rehearse", "--format", "json", "--python", envs.python("trl"), "--", "python", "train.py", data]
     variables = {"HF_ENDPOINT": endpoint, "HF_HOME": str(folder / "cache"), "HF_HUB_DISABLE_TELEMETRY": "1"}
     done = subprocess.run([sys.executable, "-m", "dryfit", *options], cwd=folder, env=variables, capture_output=True)
     return json.loads(done.stdout)

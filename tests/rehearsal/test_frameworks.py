@@ -49,7 +49,10 @@ def test_a_full_size_job_passes(tmp_path, name, config):
 @pytest.mark.releases
 def test_llama_factory_passes(tmp_path):
     job = llamafactory.write_job(tmp_path, bf16=True, flash_attn="fa2")
-    assert "2 optimizer steps" in checked(rehearse(tmp_path, job.name, environment="llamafactory"))
+    # PyPI's torchaudio loads only beside a CUDA torch. LLaMA-Factory imports it, and uses it for audio alone.
+    (tmp_path / "torchaudio.py").touch()
+    result = rehearse(tmp_path, job.name, environment="llamafactory", env={"PYTHONPATH": str(tmp_path)})
+    assert "2 optimizer steps" in checked(result)
 
 
 @pytest.mark.releases

@@ -1,8 +1,6 @@
 """Jobs to rehearse: full-size configs with no weights, long records, and the scripts that users write."""
 
 import random
-import subprocess
-from functools import cache
 from hashlib import sha256
 
 from tests.support import envs
@@ -142,18 +140,9 @@ def write_job(folder, config, tokens=8192, records=32, seed=0):
     return folder
 
 
-@cache
-def warm(environment):
-    """Bytecode written in a rehearsal is thrown away with it, so a new environment is compiled once outside."""
-    modules = "from transformers import Trainer, LlamaForCausalLM, Qwen2ForCausalLM; import peft, datasets"
-    marker = envs.python(environment).parents[1] / "warm"
-    envs.once(marker, lambda folder: (folder.mkdir(), subprocess.run([envs.python(environment), "-c", modules])))
-    return envs.python(environment)
-
-
 def rehearse(folder, *job, environment="trl", env=None):
     variables = {**envs.OFFLINE, **(env or {})}
-    return dryfit("rehearse", "--format", "json", "--python", warm(environment), *job, cwd=folder, env=variables)
+    return dryfit("rehearse", "--format", "json", "--python", envs.python(environment), *job, cwd=folder, env=variables)
 
 
 def digest(*folders):

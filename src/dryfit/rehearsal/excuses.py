@@ -85,7 +85,8 @@ def excuse(take: Take) -> str | None:
 def _reasons(take: Take, failure: Record) -> Iterator[Text]:
     whole = "\n".join(failure["chain"])
     text = _NAMES.sub("", whole)
-    if failure["ours"]:
+    # A part that failed to install is recorded under the name of the module that it changes.
+    if failure["ours"] or any("." in record["guard"] for record in take.of("stepped-aside")):
         yield Text("dryfit's stand-ins don't fit this job", "dryfit 的替身不适用于该任务")
     if "No module named 'torch'" in text:
         yield Text(

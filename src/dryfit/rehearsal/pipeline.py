@@ -17,7 +17,7 @@ from dryfit.rehearsal.confinement import unavailable
 from dryfit.rehearsal.excuses import NEEDS_NETWORK, excuse, missing_file_excuse
 from dryfit.rehearsal.fetching import Fetcher, asked_for, named_by, only_on_huggingface
 from dryfit.rehearsal.stage import CannotRehearse, Stage, stage_of
-from dryfit.rehearsal.substitutions import not_rehearsed, substitutions
+from dryfit.rehearsal.substitutions import not_rehearsed, other_programs, substitutions
 from dryfit.rehearsal.take import Take, perform
 from dryfit.report import Checked, Finding, Outcome, Report, Skipped, unreadable
 from dryfit.text import Text, plural, zh
@@ -50,7 +50,7 @@ def rehearse(
         environment = environment_of(stage.command, chosen)
         versions = {name: environment.version(name) for name in _COMPARED}
         judged = list(_failure(take, fetcher, versions) if take.failed else _success(take, timeout, versions))
-        outcomes += [*judged, *not_rehearsed(take)]
+        outcomes += [*judged, *not_rehearsed(take), *other_programs(take, loaded.script.commands)]
     except CannotRehearse as refusal:
         outcomes.append(_could_not(refusal.reason))
     gathered = Report.of(outcomes)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from dryfit.job.command import Command
+from dryfit.launch import is_job
 from dryfit.rehearsal.take import Record, Take
 from dryfit.report import Skipped
 from dryfit.text import Text
@@ -77,3 +79,11 @@ def not_rehearsed(take: Take) -> Iterator[Skipped]:
                 "没有 DataLoader 向 transformers 模型供数，因此只检查了前几步用到的行",
             ),
         )
+
+
+def other_programs(take: Take, commands: Iterable[Command]) -> Iterator[Skipped]:
+    reason = Text(
+        "one program of a script is rehearsed; give this one after `--`",
+        "每个脚本只演练一个程序；可在 `--` 之后单独给出它",
+    )
+    yield from (Skipped(each.program.raw, reason) for each in commands if is_job(each) and each != take.stage.command)
