@@ -32,8 +32,8 @@ def _mask_bytes(plan: Plan, batch: Batch, dtype: Dtype) -> int:
     return len(kinds) * batch.length * (batch.tokens if batch.padded else batch.length)
 
 
-def attention(nn: Modules, x: Tensor, angles: Dtype) -> Tensor:
-    """`angles` is the dtype of the rotary tables."""
+def attention(nn: Modules, x: Tensor, angles: Dtype) -> tuple[Tensor, Tensor | None]:
+    """The output and, from eager attention, the weights. `angles` is the dtype of the rotary tables."""
     ops, model = nn.ops, nn.plan.architecture
     if "qkv" in nn:
         per_head = x.numel // model.hidden * model.head_dim
@@ -48,10 +48,11 @@ def attention(nn: Modules, x: Tensor, angles: Dtype) -> Tensor:
         query, key = _rotate(nn, query, angles), _rotate(nn, key, angles)
     if (nn.plan.parallel.sequence.value or 1) > 1:
         # Ulysses trades a share of the sequence for a share of the heads, and back.
-        mixed = ops.op(_fused(nn, ops.op(query), ops.op(key), ops.op(value)))
-    else:
-        mixed = (_eager if nn.plan.attention == "eager" else _fused)(nn, query, key, value)
-    return nn.linear("o", mixed)
+        return nn.linear("o", ops.op(_fused(nn, ops.op(query), ops.op(key), ops.op(value)))), None
+    mixed, scores = (
+        _eager(nn, query, key, value) if nn.plan.attention == "eager" else (_fused(nn, query, key, value), None)
+    )
+    return nn.linear("o", mixed), scores
 
 
 def _rotate(nn: Modules, x: Tensor, angles: Dtype) -> Tensor:
@@ -89,7 +90,7 @@ def _fused(nn: Modules, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     return ops.copy(out) if contiguous or (plan.attention == "sdpa" and plan.architecture.partial_rotary) else out
 
 
-def _eager(nn: Modules, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+def _eager(nn: Modules, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
     ops, model = nn.ops, nn.plan.architecture
     key, value = _repeated(nn, key, query), _repeated(nn, value, query)
     size = query.numel // model.head_dim * nn.batch.length
@@ -102,7 +103,7 @@ def _eager(nn: Modules, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     else:
         scores = ops.cast(ops.op(ops.widened(scores), saves_output=True), value.dtype)
     scores = nn.dropout(scores, model.attention_dropout)
-    return ops.copy(ops.matmul(ops.lowered(scores), _batched(nn, value), query.numel))
+    return ops.copy(ops.matmul(ops.lowered(scores), _batched(nn, value), query.numel)), scores
 
 
 def _batched(nn: Modules, x: Tensor) -> Tensor:

@@ -18,16 +18,19 @@ def layer(nn: Modules, x: Tensor, angles: Dtype) -> Tensor:
     def finish(role: str, branch: Tensor) -> Tensor:
         return nn.dropout(nn.norm(role, branch), model.residual_dropout)
 
-    if not model.norm_first:
-        x = nn.norm("attention_norm", ops.add(x, finish("attention_out_norm", attention(nn, x, angles))))
-        return nn.norm("mlp_norm", ops.add(x, finish("mlp_out_norm", _feed_forward(nn, x))))
+    normed = nn.norm("attention_norm", x) if model.norm_first else x
+    attended, _weights = attention(nn, normed, angles)
+    attended = finish("attention_out_norm", attended)
     if model.parallel:
-        normed = nn.norm("attention_norm", x)
-        attended = finish("attention_out_norm", attention(nn, normed, angles))
         normed = nn.norm("mlp_norm", x) if "mlp_norm" in nn else normed
         return ops.add(ops.add(attended, finish("mlp_out_norm", _feed_forward(nn, normed))), x)
-    x = ops.add(x, finish("attention_out_norm", attention(nn, nn.norm("attention_norm", x), angles)))
-    return ops.add(x, finish("mlp_out_norm", _feed_forward(nn, nn.norm("mlp_norm", x))))
+    x = ops.add(x, attended)
+    _kept = attended if model.family.keeps_attended else None
+    del normed, attended
+    if model.norm_first:
+        return ops.add(x, finish("mlp_out_norm", _feed_forward(nn, nn.norm("mlp_norm", x))))
+    x = nn.norm("attention_norm", x)
+    return nn.norm("mlp_norm", ops.add(x, finish("mlp_out_norm", _feed_forward(nn, x))))
 
 
 def _feed_forward(nn: Modules, x: Tensor) -> Tensor:

@@ -87,6 +87,7 @@ class _Step:
     def _train(self, batch: Batch) -> None:
         ledger, placement = self.ledger, self.placement
         self.gradients.append(ledger.allocate(placement.standing_gradients, "gradients"))
+        _inputs = ledger.allocate(3 * 8 * batch.tokens, "activations")  # ids, mask and labels, in int64
         loss = self._loss(batch, "forward")
         if self.plan.reference_pass:
             with self.ops.no_grad():
@@ -151,6 +152,8 @@ class _Step:
         x = embedded = nn.embedding("embedding", batch.tokens, embedding)
         if plan.checkpointing and embedded.node is None:  # enable_input_require_grads
             ops.record(embedded, lambda _: (), embedded.block)
+        if plan.architecture.family.scales_embedded:
+            x = embedded = ops.op(embedded)
         if "project_in" in nn:
             x = nn.linear("project_in", x)
         if "positions" in nn:

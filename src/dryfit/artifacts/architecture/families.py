@@ -24,6 +24,8 @@ class Family:
     whole_qk_norm: bool = False  # over all heads at once
     partial_rotary: bool = False  # the rotated part of a head is joined to the rest, even if that is empty
     float_softmax: bool = True  # in eager attention
+    keeps_attended: bool = False  # a variable holds attention's output until the layer returns
+    scales_embedded: bool = False  # outside the embedding module
     experts: str = "mlp"
     expert_names: tuple[str, str, str] = ("gate_proj", "up_proj", "down_proj")
     lora_targets: tuple[str, ...] = ()  # PEFT's default
@@ -104,13 +106,14 @@ _GPT2 = Family(
         "n_positions": 1024,
     },
     conv1d=True,
+    keeps_attended=True,
     float_softmax=False,
     lora_targets=("c_attn",),
 )
 
 FAMILIES: Mapping[str, Family] = {
     "llama": _LLAMA.but(lora_targets=_QV),
-    "granite": _LLAMA,
+    "granite": _LLAMA.but(scales_embedded=True),
     "smollm3": _LLAMA.but(defaults={**_TIED, "num_key_value_heads": 4, "use_sliding_window": False}),
     "mistral": _MISTRAL,
     "mixtral": _MISTRAL.but(
