@@ -35,6 +35,7 @@ BOMBS = [
     "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
     "{% for a in range(99999) %}{% for b in range(99999) if false %}{% endfor %}{% endfor %}",
     "{% macro m(n) %}{% if n %}{{ m(n - 1) }}{{ m(n - 1) }}{% endif %}{% endmacro %}{{ m(60) }}",
+    "{% macro m(s) %}{{ m(s ~ s) }}{% endmacro %}{{ m('a') }}",
     "{{ 'a' * 10 ** 11 }}",
     "{{ 9 ** (9 ** 9) }}",
     "{{ 'a' | center(99999999999) }}",

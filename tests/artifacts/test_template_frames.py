@@ -13,6 +13,7 @@ PIECES = [
     *("Word", "好", "a b", "x" * 70, '"', "\\", "{0}", "%s", "user", "content", "\n", "\n\n", "\r\n", " ", "\u3000"),
     *("<think>", "</think>", "<tool_response>", "</tool_response>", "/no_think", "/think", "<|channel>", "<channel|>"),
 ]
+THOUGHTS = ["<think>\n{}\n</think>\n\n", "{}</think>"]
 SHAPES = [("user",), ("user", "assistant"), ("system", "user", "assistant", "user", "assistant")]
 
 
@@ -21,7 +22,13 @@ def conversations(count):
     for index in range(count):
         pieces = PIECES if index % 3 else PIECES[:3]
         texts = ("".join(rng.choices(pieces, k=rng.choice((0, 1, 1, 1, 2, 2, 5, 5)))) for _ in range(5))
-        yield [{"role": role, "content": text} for role, text in zip(rng.choice(SHAPES), texts, strict=False)]
+        messages = [{"role": role, "content": text} for role, text in zip(rng.choice(SHAPES), texts, strict=False)]
+        reasoning = "".join(rng.choices(pieces, k=rng.randrange(3)))
+        if index % 4 == 1:
+            messages[-1]["content"] = rng.choice(THOUGHTS).format(reasoning) + messages[-1]["content"]
+        elif index % 8 == 2:
+            messages[-1][rng.choice(("reasoning_content", "thinking"))] = reasoning
+        yield messages
 
 
 def share_framed(source, count):
@@ -64,6 +71,19 @@ def share_framed(source, count):
 )
 def test_only_a_template_that_copies_or_searches_gets_frames(body, is_framed):
     assert (share_framed("{% for m in messages %}" + body + "{% endfor %}", 400) > 0.15) == is_framed
+
+
+def test_reasoning_is_rendered_from_a_frame():
+    source = (
+        "{% set thought, answer = messages[0].content.split('</think>') %}{{ answer.lstrip() }}|"
+        "{{ thought.split('<think>')[-1] | trim }}|{{ messages[1].reasoning_content }}"
+    )
+    compiled = compile_template(source, ())
+    with mock.patch.object(Template, "_render_exact", side_effect=compiled._render_exact) as slow:
+        for i in range(100):
+            messages = [{"content": f"<think>\n{i} {{}}\n</think>\n\nso {i}"}, {"thinking": f"why {i}"}]
+            assert compiled.render(messages, {}) == f"so {i}|{i} {{}}|why {i}"
+    assert slow.call_count == template.FRAME_AT
 
 
 @pytest.mark.parametrize("step", [25, pytest.param(1, marks=pytest.mark.releases)])

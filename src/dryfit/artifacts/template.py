@@ -10,6 +10,7 @@ from datetime import datetime
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from dryfit.artifacts.template_shapes import REASONING, Message, Shape, put_together, take_apart
 from dryfit.errors import Unreadable
 from dryfit.job.encoding import Reject
 from dryfit.text import Text
@@ -18,19 +19,14 @@ if TYPE_CHECKING:
     from dryfit.artifacts.template_frames import Frame, FrameMaker
     from dryfit.artifacts.template_sandbox import Sandbox
 
-Message = dict[str, Any]
-Shape = tuple[object, ...]
-
 MAX_SHAPES = 4096
+MAX_SHAPE_SIZE = 4096  # characters
 FRAME_AT = 16  # conversations of one shape, from which a frame pays
 GENERATION = re.compile(r"\{%([-+]?)\s*(end)?generation\s*([-+]?)%\}")
 _MARKER = re.compile(r"<[|｜][^|｜<>\s]+[|｜]>|<(?:start|end)_of_turn>|\[/?INST\]")
 # Unicode reserves these two for a program's internal use.
 _OPEN, _CLOSE = "\ufdd0", "\ufdd1"
 _CONTINUE = "CONTINUE_FINAL_MESSAGE_TAG "
-_REASONING = ("reasoning_content", "thinking", "reasoning")
-_SWITCHES = (bool, int, type(None))
-_LONGEST_NAME = 32
 
 
 class TemplateRejects(Reject):
@@ -67,34 +63,34 @@ class Template:
         self._frames: dict[Shape, Frame] = {}
 
     def render(self, messages: Sequence[Message], variables: dict[str, Any]) -> str:
-        shape, texts = _take_apart(messages, variables)
+        shape, texts = take_apart(messages, variables)
         frame = self._frames.get(shape)
         if frame and (text := frame.fill(texts)) is not None:
             return text
         text = self._render_exact(messages, variables)
-        if shape and (shape in self._seen or len(self._seen) < MAX_SHAPES):
-            self._seen[shape] += 1
-            count = self._seen[shape]
-            if not frame and count >= FRAME_AT and count.bit_count() == 1:  # the last try may have met `</think>`
-                frame = self._frame_maker.frame(_normalised(messages), variables)
-                if frame and frame.fill(texts) == text:
-                    self._frames[shape] = frame
+        if shape and not frame and self._has_come_up(shape):
+            frame = self._frame(shape, len(texts), variables)
+            if frame and frame.fill(texts) == text:
+                self._frames[shape] = frame
         return text
 
-    def _render_exact(self, messages: Sequence[Message], variables: dict[str, Any]) -> str:
-        from dryfit.artifacts.template_sandbox import MAX_SECONDS, MAX_SIZE, TooCostly
+    def _has_come_up(self, shape: Shape) -> bool:
+        """True again at each doubling of the count, since the last try may have met a text that no frame serves."""
+        if shape in self._seen or (len(self._seen) < MAX_SHAPES and len(str(shape)) <= MAX_SHAPE_SIZE):
+            self._seen[shape] += 1
+        return self._seen[shape] >= FRAME_AT and self._seen[shape].bit_count() == 1
 
+    def _frame(self, shape: Shape, texts: int, variables: dict[str, Any]) -> Frame | None:
+        from dryfit.artifacts.template_frames import hole
+
+        return self._frame_maker.frame(_normalised(put_together(shape, map(hole, range(texts)))), texts, variables)
+
+    def _render_exact(self, messages: Sequence[Message], variables: dict[str, Any]) -> str:
         conversation = _normalised(messages)
         try:
             return self._sandbox.render({**variables, "messages": conversation})
-        except (TooCostly, MemoryError) as error:
-            seconds, mib = f"{MAX_SECONDS:g}", MAX_SIZE >> 20
-            raise Unreadable(
-                Text(
-                    f"the chat template goes over dryfit's limit of {seconds} s or {mib} MiB for one record",
-                    f"对话模板渲染一条记录需要超过 {seconds} 秒或 {mib} MiB，超出 dryfit 的上限",
-                )
-            ) from error
+        except Unreadable:
+            raise
         except Exception as error:  # a template can raise anything that Python's operators can
             said = _without_text(
                 str(error) if isinstance(error, _Raised) else f"{type(error).__name__}: {error}", conversation
@@ -157,34 +153,6 @@ def render_continued(template: Template, messages: Sequence[Message], variables:
     return kept if rest.startswith(" ") else kept.rstrip()
 
 
-def _take_apart(messages: Sequence[Message], variables: dict[str, Any]) -> tuple[Shape, list[str]]:
-    """All that a conversation is but its texts, and those. One with tools or media has an empty shape."""
-    shape: list[object] = []
-    texts = []
-    for message in messages:
-        if type(message) is not dict:
-            return (), []
-        role, content = message.get("role"), message.get("content")
-        if type(role) is not str or type(content) is not str or len(role) > _LONGEST_NAME:
-            return (), []
-        texts.append(content)
-        if len(message) == 2 and content:
-            shape.append(role)
-            continue
-        others = [item for item in message.items() if item[0] != "content"]
-        if not all(_is_switch(value) for _, value in others):
-            return (), []
-        shape.append((bool(content), *others))
-    for value in variables.values():
-        if type(value) is not bool and not _is_switch(value):
-            return (), []
-    return (*shape, *variables.items()), texts
-
-
-def _is_switch(value: object) -> bool:
-    return isinstance(value, _SWITCHES) or (isinstance(value, str) and len(value) <= _LONGEST_NAME)
-
-
 def _normalised(messages: Sequence[Message]) -> list[Message]:
     """As transformers hands them to a template: without null fields, and with reasoning under both its names."""
     if not messages or not all(isinstance(message, dict) for message in messages):
@@ -193,10 +161,13 @@ def _normalised(messages: Sequence[Message]) -> list[Message]:
             "dataset-schema",
         )
     result = []
-    for given in messages:
-        message = {key: value for key, value in given.items() if value is not None}
-        reasoning = next((message[key] for key in _REASONING if key in message), None)
-        result.append(message if reasoning is None else {"thinking": reasoning, **message, _REASONING[0]: reasoning})
+    for message in messages:
+        if None in message.values():
+            message = {key: value for key, value in message.items() if value is not None}
+        if not message.keys().isdisjoint(REASONING):
+            reasoning = next(message[key] for key in REASONING if key in message)
+            message = {"thinking": reasoning, **message, REASONING[0]: reasoning}
+        result.append(message)
     return result
 
 

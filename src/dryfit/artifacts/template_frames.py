@@ -1,7 +1,7 @@
 """Renders a template once for each shape of conversation, with holes where the messages' texts go.
 
 Most templates only copy or trim a message's text. While the holes go through the template, every use of one is watched.
-If it is searched for `</think>`, the frame serves only texts without that; after any other use there is no frame.
+If it is searched for a tag, the frame serves only texts without that; after any other use there is no frame.
 """
 
 from __future__ import annotations
@@ -27,9 +27,9 @@ _SEARCHES = {"eq", "ne", "in", "notin", "startswith", "endswith", "split", "rspl
 
 @dataclass
 class Frame:
-    """Holes are numbered: first the messages' texts, then the result of each of `strips`."""
+    """Holes are numbered: first the conversation's texts, then the result of each of `strips`."""
 
-    messages: int
+    texts: int
     pieces: list[str] = field(default_factory=list)  # the template's own text, with a hole between each two
     order: list[int] = field(default_factory=list)
     strips: list[tuple[int, Callable[[str, Any], str], str | None]] = field(default_factory=list)
@@ -44,18 +44,18 @@ class Frame:
                     return None
         if self.strips:
             texts = texts.copy()
-            for hole, strip, characters in self.strips:
-                texts.append(strip(texts[hole], characters))
+            for number, strip, characters in self.strips:
+                texts.append(strip(texts[number], characters))
                 if not texts[-1]:
                     return None
-        if self.tight and any(texts[hole] != texts[hole].strip() for hole in self.tight):
+        if self.tight and any(texts[number] != texts[number].strip() for number in self.tight):
             return None
         pieces = self.pieces.copy()
-        pieces[1::2] = [texts[hole] for hole in self.order]
+        pieces[1::2] = map(texts.__getitem__, self.order)
         return "".join(pieces)
 
 
-def _hole(number: int) -> str:
+def hole(number: int) -> str:
     return f"{_EDGE}{number}\\{_EDGE}"
 
 
@@ -68,15 +68,14 @@ class FrameMaker:
         self._sandbox = Sandbox(source, {**filters, "_watch": self._watch}, functions, _Watched())
         self._frame = Frame(0)
 
-    def frame(self, messages: Sequence[dict[str, Any]], variables: Mapping[str, Any]) -> Frame | None:
-        frame = self._frame = Frame(len(messages))
-        holed = [{**message, "content": message["content"] and _hole(i)} for i, message in enumerate(messages)]
+    def frame(self, holed: Sequence[dict[str, Any]], holes: int, variables: Mapping[str, Any]) -> Frame | None:
+        frame = self._frame = Frame(holes)
         try:
             frame.pieces = _HOLE.split(self._sandbox.render({**variables, "messages": holed}))
         except Exception:  # whatever it is, each conversation then goes through the template itself
             return None
         frame.order = list(map(int, frame.pieces[1::2]))
-        return frame if max(frame.order, default=0) < frame.messages + len(frame.strips) else None
+        return frame if max(frame.order, default=0) < frame.texts + len(frame.strips) else None
 
     def _watch(self, value: Any, operation: str, *arguments: Any) -> Any:
         holes = [operand for operand in (value, *arguments) if isinstance(operand, str) and _EDGE in operand]
@@ -100,11 +99,11 @@ class FrameMaker:
         frame = self._frame
         if alone := _HOLE.fullmatch(value):
             frame.strips.append((int(alone[1]), strip, characters))
-            return _hole(frame.messages + len(frame.strips) - 1)
+            return hole(frame.texts + len(frame.strips) - 1)
         if (characters or "").strip():
             raise _Examined
         pieces = _HOLE.split(value.strip())
-        frame.tight.update(int(hole) for edge, hole in (pieces[:2], pieces[:-3:-1]) if not edge)
+        frame.tight.update(int(number) for edge, number in (pieces[:2], pieces[:-3:-1]) if not edge)
         return value
 
 

@@ -9,14 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dryfit.artifacts.files import Files
-from dryfit.artifacts.template import (
-    Message,
-    Template,
-    TemplateRejects,
-    compile_template,
-    render_continued,
-    split_spans,
-)
+from dryfit.artifacts.template import Template, TemplateRejects, compile_template, render_continued, split_spans
+from dryfit.artifacts.template_shapes import Message
 from dryfit.artifacts.tokenizer_files import Saved
 from dryfit.artifacts.vocabulary import AddedToken, PickledByFields, Vocabulary
 from dryfit.text import Text

@@ -42,6 +42,9 @@ class FastVocabulary(PickledByFields):
 
     @cached_property
     def size(self) -> int:
+        count: int = self._engine.get_vocab_size()
+        if all(map(self._engine.id_to_token, range(count))):  # no gaps, and much faster than listing the vocabulary
+            return count
         return int(max(self._engine.get_vocab().values(), default=-1)) + 1
 
     @cached_property
