@@ -367,3 +367,31 @@ def test_a_loss_scale_at_its_floor_is_an_error_though_the_job_goes_on():
 @pytest.mark.parametrize("line", ["Error: cannot lock the file", "run.sh: line 1: 1108 Abort trap: 6  ./finetune"])
 def test_a_native_programs_last_words_are_a_failure(line):
     assert root(steps(1, 3) + line).cause == "unknown"
+
+
+@pytest.mark.parametrize(
+    "notice",
+    [
+        "You are attempting to use Flash Attention 2.0 with a model not initialized on GPU.",
+        "Installed CUDA version 12.2 does not match the version torch was compiled with 12.1 but since the APIs are "
+        "compatible, accepting this combination",
+        "Missing keys: ['lm_head.weight']",
+        "'NoneType' object has no attribute 'cadam32bit_grad_fp32'",
+        "UserWarning: Failed to load image Python extension: libtorch_cuda_cu.so: cannot open shared object file",
+    ],
+)
+def test_a_notice_at_the_start_does_not_explain_the_end(notice):
+    ends = (traceback("ZeroDivisionError: division by zero"), traceback(CUBLAS), torchrun(-9))
+    assert [root(f"{notice}\n{end}").cause for end in ends] == ["unknown", "gpu-out-of-memory", "host-out-of-memory"]
+
+
+def test_warnings_do_not_explain_a_launchers_bare_summary():
+    assert root(HARMLESS + torchrun(1)).cause == "unknown"
+
+
+def test_lines_that_a_terminal_broke_are_joined():
+    log = traceback(OUT_OF_MEMORY, f"{LLAMA} forward") + PLAIN
+    wrapped = "".join(line[at : at + 64] + "\n" for line in log.splitlines() for at in range(0, len(line), 64))
+    finding = root(wrapped)
+    assert finding.facts == root(log).facts
+    assert wrapped.splitlines()[finding.evidence[0].line - 1].startswith("torch.OutOfMemoryError")

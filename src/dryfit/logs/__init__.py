@@ -1,6 +1,6 @@
 """A job's logs to the root cause of its failure.
 
-sources ─► sieve ─► lines ─► events ─► failures ─► ranking ─► diagnosis
+sources ─► sieve ─► lines ─► events ─► failures ─► matching ─► ranking ─► diagnosis
 """
 
 from __future__ import annotations

@@ -24,7 +24,7 @@ _CONTEXT = 3 << 30  # more than CUDA's context and NCCL's buffers take
 def read_amounts(finding: Finding, case: Case) -> Finding:
     amounts = {}
     for name, pattern in _FIELDS.items():
-        if match := re.search(pattern, case.root.flat):
+        if match := re.search(pattern, case.root.event.flat):
             number, unit = filter(None, match.groups())
             amounts[name] = int(float(number) * 1024 ** "bKMG".index(unit[0]))
     if "requested_bytes" not in amounts:

@@ -1,19 +1,19 @@
-"""From what was read to the report: the root cause, the ranks, the echoes, and what the log leaves open."""
+"""From what was read to the report: the root cause, lesser findings, and what the log leaves open."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import Literal
 
 from dryfit.causes import CATALOGUE
 from dryfit.logs import allocations, collectives, flags, shapes, tables
+from dryfit.logs.aftermath import list_echoes, rank_states
 from dryfit.logs.case import Case, shorten
 from dryfit.logs.failures import Failure, find_failures
 from dryfit.logs.ranking import Ranking, Weight, rank_failures
 from dryfit.logs.reading import Reading
-from dryfit.report import Checked, Finding, JobSummary, Outcome, RankState, Report, Severity, Skipped
+from dryfit.report import Checked, Finding, JobSummary, Outcome, Report, Severity, Skipped
 from dryfit.text import Text, join, plural
 
 # What the frames and numbers add to a signature's cause, in order.
@@ -35,9 +35,7 @@ _SYNCHRONOUS = (
     "gpu-arch-unsupported",
     "driver-mismatch",
 )
-_ECHO_WIDTH = 160
-_RANK_WIDTH = 90
-_LISTED = 8  # echoes, and errors that the job survived
+_LISTED = 8  # errors that the job survived
 
 
 def diagnose_reading(reading: Reading, failed: bool = False) -> Report:
@@ -58,7 +56,7 @@ def diagnose_reading(reading: Reading, failed: bool = False) -> Report:
     report = Report.of(outcomes, job=JobSummary(versions=versions))
     if ranking is None:
         return report
-    return replace(report, ranks=_ranks(ranking, report.findings[0]), echoes=_echoes(ranking))
+    return replace(report, ranks=rank_states(ranking, report.findings[0]), echoes=list_echoes(ranking))
 
 
 def _errors(ranking: Ranking, failures: Sequence[Failure], reading: Reading) -> Iterator[Finding]:
@@ -166,35 +164,3 @@ def _coverage(reading: Reading, failed: bool, understood: bool) -> Iterator[Chec
             "其中不同的错误太多，dryfit 只读取了最早和最晚的部分",
         )
         yield Skipped(Text("the middle of the log", "日志的中间部分"), reason)
-
-
-def _ranks(ranking: Ranking, root: Finding) -> tuple[RankState, ...]:
-    states: dict[int, RankState] = {}
-    timeout = ranking.root.cause == "collective-timeout"
-    for failure in (*reversed(ranking.echoes), ranking.root):
-        for rank in failure.ranks:
-            own = failure is ranking.root
-            said = root.evidence[0].detail if own and not timeout else failure.event.said
-            state: Literal["echo", "waiting", "failed"] = "echo" if not own else "waiting" if timeout else "failed"
-            states[rank] = RankState(rank, state, shorten(said, _RANK_WIDTH))
-    culprit = root.facts.get("rank")
-    if isinstance(culprit, int):
-        behind, said = root.cause == "collective-timeout", root.evidence[0].detail
-        states[culprit] = RankState(culprit, "behind" if behind else "failed", shorten(said, _RANK_WIDTH))
-    return tuple(state for _, state in sorted(states.items()))
-
-
-def _echoes(ranking: Ranking) -> tuple[str, ...]:
-    if ranking.weight >= Weight.LOGGED:  # with no cause in sight, nothing is safe to ignore
-        return ()
-    # One line for each kind of echo: the exception rather than a title or a launcher's line that quotes it.
-    kinds: dict[object, Failure] = {}
-    for failure in sorted(ranking.echoes, key=lambda failure: failure.event.kind == "line"):
-        if failure.match and (failure.cause != ranking.root.cause or failure.role == "disguise"):
-            kinds.setdefault(failure.match.signature, failure)
-    return tuple(_echo(failure) for failure in ranking.echoes if failure in kinds.values())[:_LISTED]
-
-
-def _echo(failure: Failure) -> str:
-    said = shorten(failure.event.said, _ECHO_WIDTH)
-    return f"{said} ({collectives.name_ranks(failure.ranks)})" if failure.ranks and "exitcode" not in said else said

@@ -5,8 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
+from dryfit.causes.signature import flatten
 from dryfit.logs.frames import Frame, is_listing, read_frame
 from dryfit.logs.lines import EXCEPTION, LONGEST, Line
 from dryfit.logs.progress import Mark, read_mark
@@ -22,6 +24,7 @@ _CHAINED = re.compile(r"During handling of the above exception|The above excepti
 _ASIDE = re.compile(r"Exception ignored (?:in|on|while)|--- Logging error ---|Error in atexit|Error in sys\.excepthook")
 _ASSERT = re.compile(r"Assertion [`'‘]?.{1,400} failed|Device-side assertion .{1,400} failed")
 _ABORT = re.compile(r"terminate called|what\(\):|Fatal Python error|thread terminated with exception")
+_PADDLE = re.compile(r"(?:ResourceExhausted|InvalidArgument|External|PreconditionNotMet|OutOfRange|NotFound)Error:")
 _NATIVE_FRAME = re.compile(r"\s*(?:frame #\d+:|Exception raised from |#?\d+ +0x[0-9a-f]{6})")
 _NAMED_RANK = re.compile(
     r"\brank *: (\d{1,6}) \(|local_rank: (\d{1,6}) \(|[Pp]rocess (\d{1,6}) terminated|task (\d{1,6}): "
@@ -29,6 +32,10 @@ _NAMED_RANK = re.compile(
 _SUMMARY_FIELD = re.compile(r"\s*(?:time|host|rank|exitcode|error_file|traceback) *:")
 _DEATH = re.compile(
     r"exitcode ?: -?[1-9]|exits with return code|CANCELLED AT|oom.kill event|Watchdog caught|core dumped"
+)
+_BAR_START = re.compile(r"\s*\d+(?:%|it )")
+_OWN_LINE = re.compile(
+    r": line \d+: |^(?:srun|slurmstepd|bash|-bash|sh): |^Killed$|core dumped|NCCL (?:WARN|INFO)|^```"
 )
 _FOLLOWING = 14  # lines of a message after its first
 
@@ -44,6 +51,16 @@ class Event:
     frames: list[Frame] = field(default_factory=list)
     led_to: Event | None = None  # the next exception of its chain
     aside: bool = False  # raised in a destructor or in logging, where Python prints it and goes on
+
+    @cached_property
+    def flat(self) -> str:
+        """The message as signatures read it, once it is whole."""
+        return flatten(self.message)
+
+    @property
+    def is_exit(self) -> bool:
+        """Whether this is torchrun's report of a rank's exit code."""
+        return self.kind == "line" and "exitcode" in self.message
 
     @property
     def headline(self) -> str:
@@ -140,13 +157,21 @@ class Parser:
 
     def _raise(self, line: Line, writer: _Writer) -> None:
         event = self._add("exception", line)
-        event.frames, event.aside = writer.frames, writer.aside
+        event.frames, event.aside = writer.frames or self._paddle_frames(line, writer), writer.aside
         # An exception quoted in another's message, as DataLoader workers and Ray do, is part of the same failure.
         if writer.latest and writer.chained:
             writer.latest.led_to = event
             event.aside = event.aside or writer.latest.aside
         writer.opened, writer.frames, writer.chained, writer.aside = None, [], False, False
         self._open_message(event, writer)
+
+    def _paddle_frames(self, line: Line, writer: _Writer) -> list[Frame]:
+        """Paddle ends a traceback with a bare Python class, and gives the error itself after its C++ stack."""
+        bare = writer.latest
+        if not (bare and _PADDLE.match(line.body) and bare.message.partition("\n")[0].endswith(":")):
+            return []
+        self.events.remove(bare)
+        return bare.frames
 
     def _open_message(self, event: Event, writer: _Writer) -> None:
         writer.latest, writer.following, writer.blanks = event, _FOLLOWING, 0
@@ -167,7 +192,8 @@ class Parser:
             self.marks.append(mark)
         if writer.opened and writer.since_frame > 40:
             self._close(writer)
-        self._add("line", line)
+        if not (mark and mark.kind == "step" and line.level == "info"):  # most of a log, and never a failure
+            self._add("line", line)
 
     def _close(self, writer: _Writer) -> None:
         """End a traceback that never reached its exception."""
@@ -195,16 +221,10 @@ class Parser:
     def _add(self, kind: Kind, line: Line) -> Event:
         message = line.text if kind == "line" else line.body.strip(" `*")
         ranks = (_named_rank(message), line.rank, self.log.rank)
-        event = Event(kind, message.strip(), self.log, line, self._position, next(filter(_known, ranks), None))
+        rank = next((rank for rank in ranks if rank is not None), None)
+        event = Event(kind, message.strip(), self.log, line, self._position, rank)
         self.events.append(event)
         return event
-
-
-_BAR_START = re.compile(r"\s*\d+(?:%|it )")
-
-
-def _known(rank: int | None) -> bool:
-    return rank is not None
 
 
 def _named_rank(message: str) -> int | None:
@@ -219,11 +239,6 @@ def _continues(event: Event, line: Line, writer: _Writer) -> bool:
     stamped = line.time is not None and event.at.time is None
     gap = writer.blanks > (2 if event.message.endswith(":") or line.body.startswith(" ") else 0)
     return same_logger and not stamped and not gap and not _OWN_LINE.search(line.body)
-
-
-_OWN_LINE = re.compile(
-    r": line \d+: |^(?:srun|slurmstepd|bash|-bash|sh): |^Killed$|core dumped|NCCL (?:WARN|INFO)|^```"
-)
 
 
 def _is_source(line: Line, writer: _Writer) -> bool:

@@ -1,35 +1,27 @@
-"""Events to failures: the same event on many ranks is one failure, read against the catalogue's signatures."""
+"""Events to failures: the same event on many ranks is one failure."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
-from dryfit.causes import CATALOGUE
-from dryfit.causes.signature import Role, Signature, flatten
+from dryfit.causes.signature import Role
 from dryfit.logs.events import Event
-from dryfit.logs.frames import Frame, innermost, spell
+from dryfit.logs.frames import Frame
+from dryfit.logs.matching import Match, Matcher
 from dryfit.logs.reading import Reading
 
 _PARTICULARS = re.compile(r"0x[0-9a-f]+|\d+")
 _EXIT_CODE = re.compile(r"(?:code|signal)\W{1,4}\d+", re.IGNORECASE)
 _SHRUGGED_OFF = re.compile(
-    r"(?i)\b(?:retrying|will retry|falling back|fall(?:s)? ?back to|skipping|ignoring|ignored)\b"
+    r"(?i)\b(?:retrying|will retry|falling back|fall(?:s)? ?back to|skip(?:ping)?|ignoring|ignored"
+    r"|accepting|proceeding|from scratch)\b"
 )
 _DEVICE_ERROR = re.compile(
     r"(?i)(?:CUDA|HIP|NPU|cuDNN)[ _]?(?:driver |function )?error|CUBLAS_STATUS|device-side assert"
 )
-_ROLES: tuple[Role, ...] = ("harmless", "cause", "lasting", "warning", "disguise", "echo")
-_NEARBY = 3  # frames that a signature's `at` looks at
-
-
-@dataclass(frozen=True)
-class Match:
-    signature: Signature
-    facts: dict[str, int | str]
 
 
 @dataclass(eq=False)
@@ -37,16 +29,13 @@ class Failure:
     events: list[Event]  # in the order read
     survived: bool
     after_finish: bool
+    before_work: bool = False  # some work followed it, if too little to say that the job survived
     frames: list[Frame] = field(default_factory=list)
     match: Match | None = None
 
     @property
     def event(self) -> Event:
         return self.events[0]
-
-    @cached_property
-    def flat(self) -> str:
-        return flatten(self.event.message)
 
     @property
     def role(self) -> Role | None:
@@ -66,9 +55,11 @@ class Failure:
 
     @property
     def is_warning(self) -> bool:
-        """Whether the program itself took it lightly."""
+        """Whether the program itself took it lightly. Retries that lead nowhere are no longer light."""
         event = self.event
-        lightly = event.at.level == "warning" or (not event.frames and bool(_SHRUGGED_OFF.search(event.headline)))
+        stuck = len(self.events) > 1 and not self.before_work and "retrying" in event.headline.lower()
+        shrugged = not event.frames and not stuck and bool(_SHRUGGED_OFF.search(event.headline))
+        lightly = event.at.level == "warning" or shrugged
         return event.aside or (lightly and not self.ends_process)
 
 
@@ -76,11 +67,9 @@ def find_failures(reading: Reading) -> list[Failure]:
     """Every exception, assert and abort, and every other line that has a signature or is logged as an error."""
     failures = _merge(reading)
     _lend_frames(failures)
-    everything = "\n".join(failure.flat for failure in failures).lower()
-    present = [s for page in CATALOGUE.values() for s in page.signatures if s.keyword in everything]
-    matcher = _Matcher(present, reading.text)
+    matcher = Matcher((failure.event.flat for failure in failures), reading.text)
     for failure in failures:
-        failure.match = matcher.best(failure)
+        failure.match = matcher.best(failure.event, failure.frames)
     return [
         failure
         for failure in failures
@@ -100,7 +89,9 @@ def _merge(reading: Reading) -> list[Failure]:
             said = event.said
             shape = _PARTICULARS.sub("", said[:300]).strip()
             key = (event.kind, shape, *_EXIT_CODE.findall(said), survived, event.aside, event.at.level == "warning")
-            merged.setdefault(key, Failure([], survived, parsed.progress.over_by(event.position))).events.append(event)
+            failure = merged.setdefault(key, Failure([], survived, parsed.progress.over_by(event.position)))
+            failure.events.append(event)
+            failure.before_work = parsed.progress.worked_after(event.position)
     for failure in merged.values():
         failure.frames = max((event.frames for event in failure.events), key=len)
         # A report's title or prose quotes the error before the log shows it.
@@ -118,45 +109,3 @@ def _lend_frames(failures: Sequence[Failure]) -> None:
         if not failure.frames and failure.event.kind != "line":
             lenders = on_device + cut if failure.event.kind in ("assert", "abort") else cut
             failure.frames = lenders[0].frames if lenders else []
-
-
-class _Matcher:
-    def __init__(self, signatures: Sequence[Signature], log: str) -> None:
-        self._signatures = signatures
-        self._log = log
-        self._in_log: dict[str, bool] = {"": True}
-
-    def best(self, failure: Failure) -> Match | None:
-        """The strongest signature, with the facts of all that name the same cause."""
-        matches = sorted(self._matches(failure), key=_strength)
-        if not matches:
-            return None
-        alike = (match.facts for match in matches if match.signature.cause == matches[-1].signature.cause)
-        return Match(matches[-1].signature, {key: value for facts in alike for key, value in facts.items()})
-
-    def _matches(self, failure: Failure) -> Iterator[Match]:
-        lower = failure.flat.lower()
-        for signature in self._signatures:
-            facts = signature.read(failure.flat) if signature.keyword in lower else None
-            if facts is not None and self._holds(signature, failure):
-                yield Match(signature, facts)
-
-    def _holds(self, signature: Signature, failure: Failure) -> bool:
-        message, nearby = failure.event.message, spell(innermost(failure.frames, _NEARBY))
-        if signature.role == "harmless" and signature.keyword not in flatten(failure.event.headline).lower():
-            return False
-        asked = ((signature.reads, message), (signature.at, nearby), (signature.under, spell(failure.frames)))
-        if not all(re.search(pattern, text) for pattern, text in asked if pattern):
-            return False
-        if signature.unless and re.search(signature.unless, f"{message}\n{nearby}"):
-            return False
-        if signature.near not in self._in_log:
-            self._in_log[signature.near] = bool(re.search(signature.near, self._log))
-        return self._in_log[signature.near]
-
-
-def _strength(match: Match) -> tuple[object, ...]:
-    """A wrapper's message often quotes the real error, so a named cause beats a disguise, and that an echo."""
-    signature = match.signature
-    named = signature.cause != "unknown" or signature.role != "echo"
-    return -_ROLES.index(signature.role), named, signature.confidence != "possible", signature.specificity

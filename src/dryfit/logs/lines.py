@@ -5,18 +5,21 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 from dryfit.logs.sieve import Excerpt
 
 Level = Literal["info", "warning", "error"]
 LONGEST = 4000  # characters of one line that are read
+_WIDTHS = range(60, 400)  # of a terminal
 _REMARK = 200  # the longest lead-in to a quoted exception; longer text is several lines that lost their newlines
 
 # An exception's class, where a message follows it.
 EXCEPTION = r"(?:[A-Za-z_]\w{0,60}\.){0,8}(?:[A-Z]\w{0,60}(?:Error|Exception|Interrupt)|Exception)"
 
 _CONTROL = re.compile(r"(?:\x1b|\^\[|\\x1b|\\033|#033|␛|\ufffd)\[[\d;?]{0,20}[A-Za-z]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+_IN_WORD = re.compile(r"[\w/.-][a-z_/]")
 _LINK = re.compile(r"\[([^\[\]\n]{1,300})\]\((?:https?|file|vscode-notebook-cell):[^()\s]{0,500}\)")  # Colab, VS Code
 _BAR = re.compile(r"(?:%\|[^|\n]{0,200}\||\dit) ?[\d./A-Za-z]{0,30} ?\[\d[\d:]{3,12}[<,][^\]\n]{0,200}\](?=.)")
 # What starts a line, for pastes that lost their newlines and for ranks that wrote into each other's lines.
@@ -26,6 +29,11 @@ _START = re.compile(
     |(?<![\w\[])[EWIF]\d{{4}}\ \d\d:\d\d:\d\d|(?:WARNING|ERROR):torch\.|Root\ Cause\ \(first
     |(?<!\S)\S{{0,200}}\.(?:cu|cuh|hip):\d+:\ |(?<![A-Za-z0-9_.(])(?<!except\ ){EXCEPTION}:\ """,
     re.VERBOSE,
+)
+# A quick test that spares most rows that pattern, which is slow.
+_MAY_START = re.compile(
+    r"\[rank|\[default|Traceback|File |above|terminate|what\(|frame #"
+    r"|\d{4} \d\d:|:torch|Root C|\.cu|\.hip|rror:|ion:|upt:"
 )
 _LEVELS = "DEBUG|INFO|WARN(?:ING)?|ERROR|CRITICAL|FATAL"
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
@@ -56,11 +64,11 @@ _RANKS = tuple(
 )
 _WRITER = re.compile(r"\[(?:rank|default) ?\d+\]|pid=\d+|\[\d+,\d+\]<|^ *[\w.-]+:(?= |$)(?<=\d:)(?<!:\d\d:)")
 _TIME = re.compile(rf"(?:(\d?\d)[-/]?(\d\d)[T _])?({_CLOCK})")
-_WARNING = re.compile(r"\bWARN(?:ING)?\b|Warning: |^\s*(?i:warn(?:ing)?)\b|(?:^|[\[ ])W(?:\d{3,4})? \S|警告")
-_ERROR = re.compile(r"\b(?:ERROR|CRITICAL|FATAL)\b|(?:^|\[)[EF](?:\d{3,4})? \S|^(?:\S+: )?(?i:error|fatal)!? ?:")
+_WARNING = re.compile(r"\bWARN(?:ING)?\b|Warning: |^\s*(?i:warn(?:ing)?)\b|(?:^|[\[ ]|\]:)W(?:\d{3,4})? \S|警告")
+_ERROR = re.compile(r"\b(?:ERROR|CRITICAL|FATAL)\b|(?:^|\[|\]:)[EF](?:\d{3,4})? \S|^(?:\S+: )?(?i:error|fatal)!? ?:")
 _UNDERSTATED = re.compile(r"NCCL WARN|death signal|closing signal")  # logged as warnings, though the job ends
 _RAISED = re.compile(EXCEPTION + ":")
-_INFO = re.compile(r"\b(?:INFO|DEBUG)\b|(?:^|\[)I\d{3,4} ")
+_INFO = re.compile(r"\b(?:INFO|DEBUG)\b|(?:^|\[|\]:)I\d{3,4} ")
 
 
 @dataclass(frozen=True)
@@ -75,26 +83,42 @@ class Line:
 
 
 def read_lines(excerpt: Excerpt) -> Iterator[Line]:
-    for number, physical in enumerate(_CONTROL.sub("", excerpt.text).split("\n"), excerpt.line):
+    for index, physical in _unwrapped(_CONTROL.sub("", excerpt.text).split("\n")):
         for row in _rows(physical):
             previous: Line | None = None
             for text in _statements(row):
-                previous = _read(number, text[:LONGEST].rstrip(), previous)
+                previous = _read(excerpt.line + index, text[:LONGEST].rstrip(), previous)
                 yield previous
+
+
+def _unwrapped(lines: list[str]) -> Iterator[tuple[int, str]]:
+    """Text copied from a terminal is broken at its width, even inside words."""
+    lines = [line.removesuffix("\r") for line in lines]
+    width = max(map(len, lines))
+    full = {i for i, (line, after) in enumerate(pairwise(lines)) if len(line) == width and line[:8] != after[:8]}
+    if width not in _WIDTHS or sum(bool(_IN_WORD.match(lines[i][-1] + lines[i + 1])) for i in full) < 2:
+        full = set()
+    start = 0
+    for end in range(len(lines)):
+        if end not in full:
+            yield start, "".join(lines[start : end + 1])
+            start = end + 1
 
 
 def _rows(physical: str) -> list[str]:
     """A progress bar rewrites its row, and whatever is printed next follows it without a newline."""
     if "Traceback (most recent call last):\\n" in physical:  # a traceback inside JSON or a repr
         physical = re.sub(r"""\\n(?:['"], ['"])?""", "\r", physical).replace('\\"', '"')
-    if "]" in physical:
-        physical = _BAR.sub("\\g<0>\r", _LINK.sub("\\1", physical))
+    if "](" in physical:
+        physical = _LINK.sub("\\1", physical)
+    if "%|" in physical or "it [" in physical:
+        physical = _BAR.sub("\\g<0>\r", physical)
     return physical.strip("\r").split("\r")
 
 
 def _statements(row: str) -> Iterator[str]:
     start = 0
-    if ":" in row or "File " in row:
+    if _MAY_START.search(row, 1):
         for match in _START.finditer(row):
             before = row[start : match.start()]
             if before.strip(" \t│`*") and not _PREFIX.fullmatch(before.rstrip()) and not _continues(before, match[0]):

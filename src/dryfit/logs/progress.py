@@ -13,6 +13,7 @@ from dryfit.logs.lines import Line
 _FINISH = re.compile(
     r"train_runtime|\* (?:train|eval|predict) metrics \*|End time of running main|exits successfully|Pod completed"
     r"|Trainer\.fit`? stopped|worker group successfully finished|Job '\S+' succeeded|Training completed\. Do not"
+    r"|End predict"
     r"|(?i:\bexit(?:ed)?(?: with)?(?: exit)? ?(?:code|status)\W{1,3}0\b)"
 )
 # A script's own words for it count only at the start of a line, where a reporter's prose seldom has them.
@@ -24,11 +25,14 @@ _OWN_FINISH = re.compile(
 )
 _BAR = re.compile(r"\d%\|[^|]{0,200}\| *(\d+)/\d|\b(\d+)/\d+ \[\d\d:\d\d")
 _STEP = re.compile(
-    r"""loss\w{0,12}['"]?\s{0,4}[:= ]\s{0,4}['"]?-?\d|(?<![-\w])(?:global_)?(?:step|iter|iteration)\W{1,12}\d"""
+    r"""loss(?!_scale|_weight)\w{0,12}['"]?\s{0,4}[:= ]\s{0,4}['"]?-?\d"""
+    r"|(?<![-\w])(?:global_)?(?:step|iter|iteration)\W{1,12}\d"
     r'|" 200 OK|generation throughput|Application startup complete',
     re.IGNORECASE,
 )
 _PREPARING = re.compile(r"Loading|Downloading|Fetching|Map|Filter|Generating|Tokeniz|tokenizer|Converting|Captur|B/s")
+# These name steps and losses without being one. A tracker prints its summary after a crash too.
+_NO_PROGRESS = re.compile(r"OVERFLOW|trace cache|^wandb:|^swanlab:")
 _STEPS_TO_SURVIVE = 2  # one more may be in flight when a rank dies
 _REMARKS_TO_SURVIVE = 25
 
@@ -45,7 +49,7 @@ def read_mark(line: Line, position: int) -> Mark | None:
     if bar := _BAR.search(line.body):
         kind: Literal["info", "bar"] = "info" if _PREPARING.search(line.body) else "bar"
         return Mark(kind, position, line.rank, bar[1] or bar[2])
-    if line.level in ("warning", "error") or "OVERFLOW" in line.body or "trace cache" in line.body:
+    if line.level in ("warning", "error") or _NO_PROGRESS.search(line.body):
         return None
     if _FINISH.search(line.body) or _OWN_FINISH.match(line.body):
         return Mark("finish", position, line.rank)
@@ -62,6 +66,7 @@ class Progress:
     def __init__(self, marks: Sequence[Mark]) -> None:
         self._by_rank: dict[tuple[str, int | None], list[int]] = {}
         self._by_kind: dict[str, list[int]] = {}
+        self._last_work = max((mark.position for mark in marks if mark.kind != "info" or mark.count), default=0)
         count = ""
         for mark in marks:
             if mark.kind == "bar":
@@ -86,6 +91,10 @@ class Progress:
     def over_by(self, position: int) -> bool:
         """Whether the job had finished its work by then."""
         return self.finished and self._by_kind["finish"][-1] < position
+
+    def worked_after(self, position: int) -> bool:
+        """Whether any process took a step or drew a bar after `position`, if only to load a model."""
+        return self._last_work > position
 
     def survived(self, position: int, rank: int | None, ends_process: bool) -> bool:
         """Whether the job went on after an error at `position`."""

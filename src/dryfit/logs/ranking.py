@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -9,6 +10,11 @@ from enum import IntEnum
 from dryfit.logs.events import Event
 from dryfit.logs.failures import Failure
 
+_ALARMED = re.compile(
+    r"(?i)error|fail|fatal|invalid|cannot|can.t|unable|not (?:found|compatible)|stopped|out of|no space"
+    r"|: line \d|bash: "
+)
+_STOPPED = re.compile(r"CANCELLED AT .* DUE TO|death signal")
 _SAME_BREATH = 30  # lines between a message and the traceback that it explains, that traceback's own not counted
 
 
@@ -21,10 +27,14 @@ class Weight(IntEnum):
     DISGUISE = 3
     UNRECOGNISED = 4  # a real exception without a signature
     OUTSIDE = 5  # a signal or a timeout: the cause, if nothing failed before it
-    HINT = 6  # a known error that the job seemed to survive
+    HINT = 6  # a known exception that the job seemed to survive
     LOGGED = 7  # a line logged as an error
     ECHO = 8
-    PASSED = 9
+    REMARK = 9  # a known message in a warning, or in a line that the job went on after
+    PASSED = 10
+
+
+_OUTLIVED = (Weight.HINT, Weight.REMARK)
 
 
 @dataclass(frozen=True)
@@ -41,14 +51,14 @@ class Ranking:
 def rank_failures(failures: Sequence[Failure], failed: bool) -> Ranking | None:
     """None if the job did not fail. `failed` says that it did, whatever its log shows."""
     weights = _weigh(failures)
-    live = [failure for failure in failures if weights[failure] not in (Weight.HINT, Weight.PASSED)]
+    live = [failure for failure in failures if weights[failure] not in (*_OUTLIVED, Weight.PASSED)]
     candidates = [failure for failure in failures if weights[failure] != Weight.PASSED]
     if not (live or (failed and candidates)):
         return None
     best = min(weights[failure] for failure in candidates)
     equals = [failure for failure in candidates if weights[failure] == best]
     # After a kernel's assert every call on that GPU fails in its own words, whichever is printed first.
-    asserted = [failure for failure in equals if "device-side assert" in failure.flat and best == Weight.DISGUISE]
+    asserted = [failure for failure in equals if "device-side assert" in failure.event.flat and best == Weight.DISGUISE]
     root = _earliest(asserted or [failure for failure in equals if failure.cause != "unknown"] or equals)
     if best < Weight.UNRECOGNISED:
         root = next((f for f in live if weights[f] == Weight.UNRECOGNISED and _brought_down(f, root)), root)
@@ -58,7 +68,7 @@ def rank_failures(failures: Sequence[Failure], failed: bool) -> Ranking | None:
     echoes = [f for f in rest if f not in apart and weights[f] != Weight.LOGGED and f.role in ("echo", "disguise")]
     first = _first(root.events)
     unexplained = any(weights[f] == Weight.UNRECOGNISED and f.ends_process for f in live)
-    doubtful = best == Weight.HINT or (best == Weight.PRINTED and unexplained and first.at.level is None)
+    doubtful = best in _OUTLIVED or (best == Weight.PRINTED and unexplained and first.at.level is None)
     return Ranking(
         root,
         weights[root],
@@ -73,10 +83,15 @@ def rank_failures(failures: Sequence[Failure], failed: bool) -> Ranking | None:
 def _weigh(failures: Sequence[Failure]) -> dict[Failure, Weight]:
     weights = {failure: _weight(failure) for failure in failures}
     crashes = [f.event for f in failures if f.ends_process and weights[f] in (Weight.DISGUISE, Weight.UNRECOGNISED)]
-    for failure in failures:
+    stops = [f for f in failures if weights[f] == Weight.OUTSIDE]
+    ends = [*crashes, *(stop.event for stop in stops)]
+    for failure, weight in weights.items():
         # The process that printed this went on for a while, and then died of something else.
-        if weights[failure] in (Weight.RAISED, Weight.PRINTED) and crashes and _long_before(failure, crashes[0]):
-            weights[failure] = Weight.HINT
+        outlived = weight in (Weight.RAISED, Weight.PRINTED) and crashes and _long_before(failure, crashes[0])
+        if outlived or (weight == Weight.PRINTED and any(_in_passing(failure, end) for end in ends)):
+            weights[failure] = _outlived(failure)
+        elif weight in (Weight.DISGUISE, Weight.UNRECOGNISED) and any(_follows(failure, stop) for stop in stops):
+            weights[failure] = Weight.ECHO
     if fatal := _last_words(weights):
         weights[fatal] = Weight.RAISED if fatal.role == "cause" else Weight.UNRECOGNISED
     return weights
@@ -84,7 +99,7 @@ def _weigh(failures: Sequence[Failure]) -> dict[Failure, Weight]:
 
 def _last_words(weights: dict[Failure, Weight]) -> Failure | None:
     """An exception that seemed survived, on the one rank that is not among those that later waited in vain."""
-    waits = [f for f, weight in weights.items() if weight in (Weight.OUTSIDE, Weight.ECHO) and "exitcode" not in f.flat]
+    waits = [f for f, weight in weights.items() if weight in (Weight.OUTSIDE, Weight.ECHO) and not f.event.is_exit]
     waiting = {rank for failure in waits for rank in failure.ranks}
     other_cause = any(
         weight <= Weight.OUTSIDE and failure.cause != "collective-timeout" for failure, weight in weights.items()
@@ -101,11 +116,11 @@ def _weight(failure: Failure) -> Weight:
         return Weight.PASSED
     if role == "lasting":
         return Weight.DISGUISE
-    aside = kind == "line" or any(frame.file.endswith("/threading.py") for frame in failure.frames[:1])
-    if failure.after_finish and aside and not known and not failure.ends_process:
-        return Weight.PASSED  # workers and loggers complain as they are shut down
+    incidental = kind == "line" or any(frame.file.endswith("/threading.py") for frame in failure.frames[:1])
+    if incidental and (failure.after_finish or failure.before_work) and not known and not failure.ends_process:
+        return Weight.PASSED  # loggers and helper threads complain in passing, and as they are shut down
     if failure.survived or failure.is_warning:
-        return Weight.HINT if known and role != "echo" else Weight.PASSED
+        return _outlived(failure) if known and role != "echo" else Weight.PASSED
     if role == "echo":
         return Weight.OUTSIDE if known else Weight.ECHO
     if role == "disguise":
@@ -113,6 +128,18 @@ def _weight(failure: Failure) -> Weight:
     if role == "cause":
         return Weight.PRINTED if kind == "line" else Weight.FATAL if failure.ends_process else Weight.RAISED
     return {"line": Weight.LOGGED, "stack": Weight.ECHO}.get(kind, Weight.UNRECOGNISED)
+
+
+def _outlived(failure: Failure) -> Weight:
+    return Weight.REMARK if failure.is_warning or failure.event.kind == "line" else Weight.HINT
+
+
+def _in_passing(failure: Failure, end: Event) -> bool:
+    """Whether a line that came before the job's end was a mere notice. Libraries print warnings without a level."""
+    event = failure.events[-1]
+    calm = event.at.level is None and not _ALARMED.search(event.message)
+    before = event.log is end.log and event.position < end.position
+    return before and event.at.level != "error" and (calm or failure.before_work)
 
 
 def _long_before(failure: Failure, crash: Event) -> bool:
@@ -126,6 +153,15 @@ def _long_before(failure: Failure, crash: Event) -> bool:
     )
 
 
+def _follows(failure: Failure, stop: Failure) -> bool:
+    """Whether it was raised while the job was being stopped from outside, or by a rank that had timed out."""
+    event = failure.event
+    earlier = (e for e in stop.events if e.log is event.log and e.position < event.position)
+    if stop.cause == "collective-timeout":
+        return failure.cause == "unknown" and any(e.rank is not None and e.rank == event.rank for e in earlier)
+    return any(_STOPPED.search(e.message) for e in earlier)
+
+
 def _brought_down(unrecognised: Failure, known: Failure) -> bool:
     """Whether one rank had already died of an unrecognised error when other ranks met a known one."""
     apart = unrecognised.ranks and known.ranks and not set(unrecognised.ranks) & set(known.ranks)
@@ -133,7 +169,7 @@ def _brought_down(unrecognised: Failure, known: Failure) -> bool:
 
 
 def _earliest(failures: Sequence[Failure]) -> Failure:
-    firsts = {_first([*failure.events]): failure for failure in failures}
+    firsts = {_first(failure.events): failure for failure in failures}
     return firsts[_first(list(firsts))]
 
 
@@ -150,7 +186,7 @@ def _first(events: Sequence[Event]) -> Event:
 
 def _first_rank(root: Failure, first: Event, failures: Sequence[Failure]) -> int | None:
     """An abort or a kernel's assert carries no rank. The exception after it does, or else the launcher."""
-    exits = [f.event for f in failures if f.event.kind == "line" and "exitcode" in f.event.message and f.ranks]
+    exits = [f.event for f in failures if f.event.is_exit and f.ranks]
     # torchrun's line gives the rank on its node, and its table, if there is one, the rank in the job.
     tabled = [event for event in exits if exits[0].log is event.log and "failed (" not in event.message]
     launcher = [event.rank for event in tabled + exits]

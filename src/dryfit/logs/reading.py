@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -53,11 +54,11 @@ class Reading:
 def read(sources: Iterable[Source]) -> Reading:
     logs = list(find_logs(sources))
     crowd = crowding(log.source.stat().st_size for log in logs if isinstance(log.source, Path) and log.source.is_file())
-    return Reading(tuple(_parse(log, crowd) for log in logs))
+    shown: Counter[int] = Counter()
+    return Reading(tuple(_parse(log, sieve(log.chunks(), crowd, shown)) for log in logs))
 
 
-def _parse(log: Log, crowd: int) -> ParsedLog:
-    sieved = sieve(log.chunks(), crowd)
+def _parse(log: Log, sieved: Sieved) -> ParsedLog:
     parser = Parser(log)
     for excerpt in sieved.excerpts:
         parser.read(read_lines(excerpt))

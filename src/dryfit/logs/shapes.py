@@ -21,7 +21,8 @@ _PARALLEL_SIZES = (
 )
 _SPLITS = re.compile(r"sequence_parallel|ulysses|ring_(?:flash_)?att|context_parallel|xtuner/.*(?:dispatch|sequence)")
 _ADDS_POSITIONS = re.compile(r"position_embed|pos_emb|embed_pos|buffered_token_type_ids|self\.pe\b|self\.bias\[")
-_ENCODER_LENGTHS = (77, 512, 514)  # too rare as a length limit of one's own to need a frame
+_FIXED_MASK = re.compile(r"modeling_(?:gpt_neox|gptj|codegen)\.py in _attn")  # a causal mask of the maximum length
+_ENCODER_LENGTHS = (77, 512, 514)  # too rare as a length limit of one's own to need the model's frame
 
 
 def which_sizes(finding: Finding, case: Case) -> Finding:
@@ -51,7 +52,9 @@ def _meets_positions(case: Case, table: int, length: int) -> bool:
     if _ADDS_POSITIONS.search(spell(innermost(case.frames, 1))):
         return True
     along_sequence = re.search(r"dimension [13]\b", case.root.event.message) and length % table
-    return bool(along_sequence) and (has_learned_positions(case) or (table in _ENCODER_LENGTHS and not case.frames))
+    in_model = spell(innermost(case.frames, 3))
+    encoder = table in _ENCODER_LENGTHS and "/modeling" not in in_model and "dimension 1" in case.root.event.message
+    return bool(along_sequence) and (has_learned_positions(case) or encoder or bool(_FIXED_MASK.search(in_model)))
 
 
 def _split(finding: Finding, case: Case, small: int, large: int, pieces: int) -> Finding:

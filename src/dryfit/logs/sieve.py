@@ -78,14 +78,15 @@ def crowding(sizes: Iterable[int]) -> int:
     return min(max(sum(size > HEAD for size in sizes) // _UNCROWDED, 1), _MOST_CROWDED)
 
 
-def sieve(chunks: Iterable[bytes], crowd: int = 1) -> Sieved:
+def sieve(chunks: Iterable[bytes], crowd: int = 1, shown: Counter[int] | None = None) -> Sieved:
+    """`shown` counts the lines that earlier logs of the job kept with their surroundings."""
     blocks, start = iter(chunks), b""
     while len(start) <= WHOLE // crowd:
         block = next(blocks, None)
         if block is None:
             return Sieved((Excerpt(1, _decode(start)),), start.rstrip(b"\n").count(b"\n") + 1, True)
         start += block
-    keeper = _Keeper(crowd)
+    keeper = _Keeper(crowd, Counter() if shown is None else shown)
     for block in chain([start], blocks):
         keeper.feed(block)
     return keeper.finish()
@@ -94,13 +95,14 @@ def sieve(chunks: Iterable[bytes], crowd: int = 1) -> Sieved:
 class _Keeper:
     """Cuts excerpts late, since the text before an error may lie in an earlier chunk."""
 
-    def __init__(self, crowd: int) -> None:
+    def __init__(self, crowd: int, shown: Counter[int]) -> None:
         self.tail, self.budget = TAIL // crowd, BUDGET // crowd
         self.around = BEFORE // crowd, max(AFTER // crowd, AFTER // 4)  # what follows tells whether the job went on
         self.pending: deque[_Chunk] = deque()
         self.end, self.line = 0, 1
         self.spans = [(0, HEAD // crowd)]
         self.seen: Counter[int] = Counter()
+        self.shown = shown
         self.early: list[_Chunk] = []
         self.late: deque[_Chunk] = deque()
         self.early_size = self.late_size = 0
@@ -141,8 +143,14 @@ class _Keeper:
             on_rank = hash((shape, rank and rank[0]))
             seen[on_rank] += 1
             if seen[on_rank] <= _WIDE:
-                before, after = self.around if seen[shape] <= _WIDE else (0, 0)
+                before, after = self._surroundings(shape)
                 yield chunk.start + start - before, chunk.start + end + after
+
+    def _surroundings(self, shape: int) -> tuple[int, int]:
+        if self.seen[shape] > _WIDE or self.shown[shape] >= _WIDE * _UNCROWDED:
+            return 0, 0
+        self.shown[shape] += 1
+        return self.around
 
     def _cut(self, chunk: _Chunk) -> None:
         done, line = 0, chunk.line

@@ -17,7 +17,7 @@ from dryfit.text import Text
 
 Source = str | Path | IO[bytes]  # a str is the log itself
 
-CHUNK = 120 << 10  # stays in the processor's cache, and below the size at which each read maps new pages
+CHUNK = 60 << 10  # with larger ones, malloc returns the heap's top to the system and faults it in again at each read
 _LOG_NAME = re.compile(r"\.(?:log|out|err|txt|[oe]\d+)\b|^(?:worker|server)log|std(?:out|err)|^[^.]+(?:\.\d+)?$")
 _TOKENIZER_FILES = ("merges.txt", "vocab.txt")
 _RANK_IN_PATH = re.compile(r"(?:(?<![a-z])(?:rank|worker(?:log)?|task)[-_.]?|attempt_\d+/)(\d{1,6})(?!\d)", re.I)

@@ -14,9 +14,12 @@ from dryfit.text import Text, join
 TOKENS, POSITIONS, LABELS = "token-id-out-of-range", "position-out-of-range", "label-out-of-range"
 
 _NAMES = {
-    POSITIONS: re.compile(r"\bwpe\b|position_embeddings?\(|embed_positions|pos(?:ition(?:al)?)?_emb(?:ed(?:ding)?)?\("),
+    POSITIONS: re.compile(
+        r"\bwpe\b|position_embeddings?\(|embed_positions|pos(?:ition(?:al)?)?_emb(?:ed(?:ding)?)?\(|\+ self\.offset\)"
+    ),
     TOKENS: re.compile(
         r"\bwte\b|embed_tokens|word_embeddings?\(|tok(?:en)?_emb|self\.emb\(|embed_in\b|get_input_embeddings|embed_input_ids"
+        r"|\[masked_input\]"
     ),
 }
 _ROTARY = re.compile(r"rotary|\b(?:cos|sin)(?:_cached?)?\[|cos_sin_cache|freqs_cis")
@@ -38,7 +41,7 @@ _PAST_LIMIT = re.compile(
     r"exceed the model's predefined maximum length|VLLM_ALLOW_LONG_MAX_MODEL_LEN[= ]+1|derived max_model_len"
 )
 _RESERVED = 2  # OPT, BART and RoBERTa keep two rows before the first position
-_OTHER_LENGTHS = (77, 448, 40960)  # CLIP, Whisper and Qwen3; other position tables are powers of two
+_OTHER_LENGTHS = (77, 448, 513, 40960)  # CLIP, Whisper, ERNIE and Qwen3; other position tables are powers of two
 _SMALLEST_VOCABULARY = 16_000
 _PILE_VOCABULARIES = (50277, 50304)
 _PADDLE_SOURCE_LENGTH = 1024

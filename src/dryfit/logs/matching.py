@@ -1,0 +1,65 @@
+"""Which of the catalogue's signatures an event has."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from dryfit.causes import CATALOGUE
+from dryfit.causes.signature import Role, Signature, flatten
+from dryfit.logs.events import Event
+from dryfit.logs.frames import Frame, innermost, spell
+
+_ROLES: tuple[Role, ...] = ("harmless", "cause", "lasting", "warning", "disguise", "echo")
+_NEARBY = 3  # frames that a signature's `at` looks at
+
+
+@dataclass(frozen=True)
+class Match:
+    signature: Signature
+    facts: dict[str, int | str]
+
+
+class Matcher:
+    def __init__(self, messages: Iterable[str], log: str) -> None:
+        """`messages` are all that will be asked about, flattened. They rule most signatures out at once."""
+        everything = "\n".join(messages).lower()
+        self._signatures = [s for page in CATALOGUE.values() for s in page.signatures if s.keyword in everything]
+        self._log = log
+        self._in_log: dict[str, bool] = {"": True}
+
+    def best(self, event: Event, frames: Sequence[Frame]) -> Match | None:
+        """The strongest signature, with the facts of all that name the same cause."""
+        matches = sorted(self._matches(event, frames), key=_strength)
+        if not matches:
+            return None
+        alike = (match.facts for match in matches if match.signature.cause == matches[-1].signature.cause)
+        return Match(matches[-1].signature, {key: value for facts in alike for key, value in facts.items()})
+
+    def _matches(self, event: Event, frames: Sequence[Frame]) -> Iterator[Match]:
+        lower = event.flat.lower()
+        for signature in self._signatures:
+            facts = signature.read(event.flat) if signature.keyword in lower else None
+            if facts is not None and self._holds(signature, event, frames):
+                yield Match(signature, facts)
+
+    def _holds(self, signature: Signature, event: Event, frames: Sequence[Frame]) -> bool:
+        message, nearby = event.message, spell(innermost(frames, _NEARBY))
+        if signature.role == "harmless" and signature.keyword not in flatten(event.headline).lower():
+            return False
+        asked = ((signature.reads, message), (signature.at, nearby), (signature.under, spell(frames)))
+        if not all(re.search(pattern, text) for pattern, text in asked if pattern):
+            return False
+        if signature.unless and re.search(signature.unless, f"{message}\n{nearby}"):
+            return False
+        if signature.near not in self._in_log:
+            self._in_log[signature.near] = bool(re.search(signature.near, self._log))
+        return self._in_log[signature.near]
+
+
+def _strength(match: Match) -> tuple[object, ...]:
+    """A wrapper's message often quotes the real error, so a named cause beats a disguise, and that an echo."""
+    signature = match.signature
+    named = signature.cause != "unknown" or signature.role != "echo"
+    return -_ROLES.index(signature.role), named, signature.confidence != "possible", signature.specificity
