@@ -102,7 +102,8 @@ def test_an_ordinary_user_is_confined_below_a_folder_of_roots():
 def test_it_has_a_loopback_of_its_own_and_no_gpu(tmp_path):
     script = """
 import os, socket, sys
-assert [name for _, name in socket.if_nameindex() if open(f"/sys/class/net/{name}/operstate").read() != "down\\n"] == ["lo"]
+up = [name for _, name in socket.if_nameindex() if open(f"/sys/class/net/{name}/operstate").read() != "down\\n"]
+assert up == ["lo"]
 assert not [name for name in os.listdir("/dev") if name.startswith(("nvidia", "dri", "kfd"))]
 address = ("127.0.0.1", int(sys.argv[1]))
 assert socket.socket().connect_ex(address) != 0

@@ -64,7 +64,8 @@ def test_deepspeed_really_runs_and_its_arithmetic_is_the_real_launchs(tmp_path, 
     if ranks == 8:
         assert "DeepSpeed ran with a world size of 2" in checked(result)
     else:
-        assert result.causes == ["batch-size-arithmetic"], result.out
+        assert result.code == 1, result.out
+        assert "train_batch_size=512 vs hf train_batch_size (calculated)=256" in result.out
 
 
 @pytest.mark.releases
