@@ -29,12 +29,10 @@ if ranks > 1:
     os.environ.update(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
 accelerator = accelerate.Accelerator(cpu=device == "cpu")
 assert accelerator.num_processes == ranks
-# DETAIL's checks on collectives are in place by now. Its DDP logger segfaults in torch 2.13's CPU build.
-torch.distributed.set_debug_level(torch.distributed.DebugLevel.OFF)
 torch.manual_seed(0)
 sizes = dict(vocab_size=4096, hidden_size=128, intermediate_size=256, num_hidden_layers=4, num_attention_heads=4)
-model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes))
-model, optimizer = accelerator.prepare(model, torch.optim.AdamW(model.parameters()))
+model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes)).to(accelerator.device)
+optimizer = torch.optim.AdamW(model.parameters())
 ids = torch.randint(4096, (2, 128), device=accelerator.device)
 
 def has_turn():
@@ -42,7 +40,13 @@ def has_turn():
 
 def step():
     loss = model(input_ids=ids, labels=ids).loss
-    accelerator.backward(loss)
+    loss.backward()
+    if ranks > 1:  # one bucket, as DDP would send; DDP itself segfaults under DETAIL in torch 2.13's CPU build
+        gradients = [parameter.grad for parameter in model.parameters()]
+        bucket = torch.cat([gradient.flatten() for gradient in gradients]) / ranks
+        torch.distributed.all_reduce(bucket)
+        for gradient, part in zip(gradients, bucket.split([gradient.numel() for gradient in gradients])):
+            gradient.copy_(part.view_as(gradient))
     optimizer.step()
     optimizer.zero_grad()
     accelerator.gather(loss.detach()[None]).mean().item()
@@ -117,7 +121,7 @@ def main():
         os.chdir(folder)
         Path("job.py").write_text(JOB)
         compare("A 4-layer Llama's step on the CPU, one process", python, 1, "cpu", guarded | in_process)
-        compare("The same under DDP on two gloo ranks", python, 2, "cpu", guarded | peers)
+        compare("The same, data-parallel on two gloo ranks", python, 2, "cpu", guarded | peers)
         if cuda_python := os.environ.get("DRYFIT_CUDA_PYTHON"):
             blocking = {"`CUDA_LAUNCH_BLOCKING=1`": ([], {"CUDA_LAUNCH_BLOCKING": "1"})}
             compare("The same on one GPU", cuda_python, 1, "cuda", guarded | blocking)
