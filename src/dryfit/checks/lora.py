@@ -186,7 +186,9 @@ def _is_saved(context: Context, name: str) -> bool:
 
 
 def _none_found(job: _Targets, spelt: str) -> Finding:
-    pattern = Text(f"no module's whole name matches the pattern {spelt}", f"没有任何模块的完整名称与正则表达式 {spelt} 匹配")
+    pattern = Text(
+        f"no module's whole name matches the pattern {spelt}", f"没有任何模块的完整名称与正则表达式 {spelt} 匹配"
+    )
     listed = Text(f"the model has no module named {spelt}", f"模型中没有名为 {spelt} 的模块")
     return job.finding(
         pattern if isinstance(job.setting.value, str) else listed,
