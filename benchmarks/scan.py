@@ -5,8 +5,10 @@ import gzip
 import json
 import os
 import random
+import shutil
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -17,9 +19,11 @@ import pyarrow.parquet
 import dryfit
 from benchmarks import harness
 from dryfit.artifacts.token_file import write_token_file
+from dryfit.scan.processes import cores
 from tests.support import envs, models, rwkv
 
 RECORDS = 20_000 if harness.QUICK else 200_000
+SHARE, FEW = 4, 100  # the slow programs run on a quarter of the records, and on a few for their start-up
 TOKEN_BYTES = 400_000_000 if harness.QUICK else 4_000_000_000
 PROSE = " ".join(" ".join(topics.values()).split())
 
@@ -48,9 +52,29 @@ def conversations(count):
         yield {"messages": [{"role": role, "content": passage(source, size * scale)} for role, size in turns]}
 
 
-def write(path, count):
+def with_a_system_prompt(messages):
+    return {"messages": [{"role": "system", "content": PROSE[:200]}, *messages]}
+
+
+def with_reasoning(messages):
+    thought = f"<think>\n{messages[0]['content']}\n</think>\n\n"
+    return {"messages": [*messages[:-1], {"role": "assistant", "content": thought + messages[-1]["content"]}]}
+
+
+def with_a_tool_call(messages):
+    question, *rest = messages
+    tool = {"name": "search", "description": PROSE[:100], "parameters": {"query": {"type": "string"}}}
+    call = {"function": {"name": "search", "arguments": {"query": question["content"][:30]}}}
+    used = [{"role": "assistant", "content": "", "tool_calls": [call]}, {**question, "role": "tool"}]
+    return {"messages": [question, *used, *rest], "tools": [{"type": "function", "function": tool}]}
+
+
+def as_prompt_and_completion(messages):
+    return {"prompt": messages[:-1], "completion": messages[-1:]}
+
+
+def write(path, records):
     path.parent.mkdir()
-    records = conversations(count)
     if path.suffix == ".parquet":
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist(list(records)), path, row_group_size=1000)
         return path
@@ -83,21 +107,36 @@ def old_tokenizers(root):
     return str(root / "old")
 
 
+def scaled(run, root):
+    """The time for all records, from two shorter runs. Start-up is counted once, and only the rest is scaled."""
+    counts = {"few": FEW, "share": RECORDS // SHARE}
+    few, share = (run(root / name / "train.jsonl", count).seconds for name, count in counts.items())
+    return harness.Timing(few + (share - few) * (RECORDS - FEW) / (counts["share"] - FEW))
+
+
+def peer(data, records):
+    argv = [envs.python("trl"), "-c", PEER, data, cores()]
+    timing = harness.command(argv, cwd=data.parents[1], env=envs.activated("trl"))
+    assert timing.output.strip() == str(records)
+    return timing
+
+
 def against_datasets(root, data):
     megabytes = data.stat().st_size / 1e6
+    write(root / "few" / "train.jsonl", conversations(FEW))
+    write(root / "share" / "train.jsonl", conversations(RECORDS // SHARE))
     harness.table(f"{RECORDS:,} chat records, {megabytes:.0f} MB", "Program", "Time", "MB/s", "Times the peer's speed")
-    peer = harness.command([envs.python("trl"), "-c", PEER, data, os.cpu_count()], cwd=root, env=envs.activated("trl"))
-    assert peer.output.strip() == str(RECORDS)
+    baseline, note = scaled(peer, root), f"scaled from 1/{SHARE} of the records"
     timings = {
-        "`datasets.map`, batched, a process on each core": peer,
+        f"`datasets.map`, batched, a process on each core; {note}": baseline,
         "`dryfit check`, tokenizers 1.x": check(data, RECORDS),
         "`dryfit.check()`, tokenizers 1.x": harness.call(
             lambda: dryfit.check(job(data), cwd=root, python=str(envs.python("trl")))
         ),
-        "`dryfit check`, tokenizers 0.x": check(data, RECORDS, PYTHONPATH=old_tokenizers(root)),
+        f"`dryfit check`, tokenizers 0.x; {note}": scaled(partial(check, PYTHONPATH=old_tokenizers(root)), root),
     }
     for name, timing in timings.items():
-        harness.row(name, timing, f"{megabytes / timing.seconds:.1f}", f"{peer.seconds / timing.seconds:.1f}")
+        harness.row(name, timing, f"{megabytes / timing.seconds:.1f}", f"{baseline.seconds / timing.seconds:.1f}")
 
 
 def growth(root, data):
@@ -115,8 +154,19 @@ def formats(root):
     count = RECORDS // 4
     harness.table(f"{count:,} records in each format", "File", "MB", "`dryfit check`")
     for suffix in ("jsonl", "jsonl.gz", "json", "parquet", "csv"):
-        data = write(root / f"as-{suffix}-file" / f"train.{suffix}", count)
+        data = write(root / f"as-{suffix}-file" / f"train.{suffix}", conversations(count))
         harness.row(data.name, f"{data.stat().st_size / 1e6:.0f}", check(data, count))
+
+
+def other_records(root):
+    count = RECORDS // 4
+    shipped = envs.site_packages(envs.python("trl").parents[1]) / "trl" / "chat_templates"
+    shutil.copy(shipped / "qwen3.jinja", models.write_model(root / "qwen3" / "model") / "chat_template.jinja")
+    harness.table(f"{count:,} records of other kinds, in Qwen3's template", "Records", "MB", "`dryfit check`")
+    for change in (with_a_system_prompt, with_reasoning, with_a_tool_call, as_prompt_and_completion):
+        records = (change(record["messages"]) for record in conversations(count))
+        data = write(root / "qwen3" / change.__name__ / "train.jsonl", records)
+        harness.row(change.__name__.replace("_", " "), f"{data.stat().st_size / 1e6:.0f}", check(data, count))
 
 
 def against_cat(root):
@@ -138,8 +188,9 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         models.write_model(root / "model")
-        chats = write(root / "chats" / "train.jsonl", RECORDS)
+        chats = write(root / "chats" / "train.jsonl", conversations(RECORDS))
         against_datasets(root, chats)
         growth(root, chats)
         formats(root)
+        other_records(root)
         against_cat(root)

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import lzma
+import pickle
 import zipfile
 from contextlib import suppress
 from itertools import pairwise
@@ -136,6 +137,9 @@ def test_a_broken_line_takes_the_place_of_its_record(folder, line, said):
         ("a.json", '[{"text": "你好"}]'.encode("gbk"), "not UTF-8"),
         ("a.jsonl", LINES.decode().encode("utf-16"), "UTF-16"),
         ("a.jsonl", FORMS["a.parquet"], "Parquet"),
+        ("a.json", pickle.dumps(RECORDS), "pickle"),
+        ("a.csv", b"\x89PNG\r\n", "image"),
+        ("a.csv", b"PK\x03\x04" + b"PK\x05\x06" + bytes(18), "Excel workbook"),
         ("a.jsonl", b"<!DOCTYPE html><html>", "web page"),
         ("a.jsonl", b"version https://git-lfs.github.com/spec/v1\n", "LFS"),
         ("a.jsonl.gz", FORMS["a.jsonl.gz"][:-12], "cut gzip"),

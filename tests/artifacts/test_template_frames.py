@@ -73,6 +73,16 @@ def test_only_a_template_that_copies_or_searches_gets_frames(body, is_framed):
     assert (share_framed("{% for m in messages %}" + body + "{% endfor %}", 400) > 0.15) == is_framed
 
 
+def test_a_plain_batch_is_rendered_as_its_conversations_are():
+    compiled = compile_template(
+        "{% for m in messages %}{{ m.role }}: {{ m.content.split('<think>')[0] }}{% endfor %}", ()
+    )
+    plain = [c for c in conversations(1000) if all(len(m) == 2 and m["content"] for m in c)]
+    assert compiled.render_plain(plain, {}) == [compiled._render_exact(messages, {}) for messages in plain]
+    for odd in (None, [], ["Hi"], [{"role": "user", "content": None}], [{"role": "user", "content": "a", "name": "b"}]):
+        assert compiled.render_plain([*plain, odd], {}) is None
+
+
 def test_reasoning_is_rendered_from_a_frame():
     source = (
         "{% set thought, answer = messages[0].content.split('</think>') %}{{ answer.lstrip() }}|"

@@ -88,6 +88,12 @@ def test_nothing_is_certain_within_an_encoders_margin(check, limit, verdict):
     assert (finding.severity, finding.confidence) == verdict
 
 
+@pytest.mark.parametrize(("text", "severity"), [("Why?\n### Response:\n", "error"), ("Why?", "warning")])
+def test_a_cut_text_is_an_answer_if_it_has_turns(check, text, severity):
+    report = check([{"prompt": "", "answer": text + " so" * 100}], encoder=Answers(limit=64), task="pretrain")
+    assert verdicts(report) == [("answer-truncated", severity)]
+
+
 def test_cut_documents_and_evaluation_data_are_only_warnings(check):
     assert verdicts(check([{"ids": [5] * 99}], encoder=Answers(limit=64))) == [("answer-truncated", "warning")]
     assert verdicts(check([LONG_PROMPT], encoder=Answers(limit=64), spec={"role": "eval"}))[0][1] == "warning"

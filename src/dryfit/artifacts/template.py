@@ -10,7 +10,7 @@ from datetime import datetime
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from dryfit.artifacts.template_shapes import REASONING, Message, Shape, put_together, take_apart
+from dryfit.artifacts.template_shapes import REASONING, Message, Shape, put_together, take_apart, take_plain_apart
 from dryfit.errors import Unreadable
 from dryfit.job.encoding import Reject
 from dryfit.text import Text
@@ -73,6 +73,15 @@ class Template:
             if frame and frame.fill(texts) == text:
                 self._frames[shape] = frame
         return text
+
+    def render_plain(self, conversations: Sequence[Any], variables: dict[str, Any]) -> list[str] | None:
+        if (apart := take_plain_apart(conversations, variables)) is None:
+            return None
+        frame_of = self._frames.get
+        return [
+            ((frame := frame_of(shape)) and frame.fill(texts)) or self.render(messages, variables)
+            for (shape, texts), messages in zip(apart, conversations, strict=True)
+        ]
 
     def _has_come_up(self, shape: Shape) -> bool:
         """True again at each doubling of the count, since the last try may have met a text that no frame serves."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, chain, pairwise, repeat
 from typing import Any, NamedTuple
 
 Message = dict[str, Any]
@@ -21,7 +22,7 @@ class Layout(NamedTuple):
 
 
 def take_apart(messages: Sequence[Message], variables: Mapping[str, Any]) -> tuple[Shape, list[str]]:
-    """One with tools or media has an empty shape. This runs once a record: keep it lean."""
+    """One with tools or media has an empty shape."""
     shape: list[Any] = []
     texts: list[str] = []
     for message in messages:
@@ -39,6 +40,22 @@ def take_apart(messages: Sequence[Message], variables: Mapping[str, Any]) -> tup
         if type(value) is not bool and not _is_switch(value):
             return (), []
     return (*shape, tuple(variables.items())), texts
+
+
+def take_plain_apart(
+    conversations: Sequence[Any], variables: Mapping[str, Any]
+) -> Iterator[tuple[Shape, list[str]]] | None:
+    """A whole batch, with the loops in C. None unless each message is a role and a text, and nothing else."""
+    if set(map(type, conversations)) != {list} or not all(conversations):
+        return None
+    messages = list(chain.from_iterable(conversations))
+    if set(map(type, messages)) != {dict} or set(map(len, messages)) != {2}:
+        return None
+    roles, texts = (list(map(dict.get, messages, repeat(key))) for key in ("role", "content"))
+    if set(map(type, roles + texts)) != {str} or not all(texts):
+        return None
+    given, edges = tuple(variables.items()), accumulate(map(len, conversations), initial=0)
+    return (((*roles[start:end], given), texts[start:end]) for start, end in pairwise(edges))  # type: ignore[misc]
 
 
 def put_together(shape: Shape, texts: Iterator[str]) -> list[Message]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate, chain, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from dryfit.artifacts.template import Template, TemplateRejects, compile_templat
 from dryfit.artifacts.template_shapes import Message
 from dryfit.artifacts.tokenizer_files import Saved
 from dryfit.artifacts.vocabulary import AddedToken, PickledByFields, Vocabulary
+from dryfit.job.encoding import shared_length
 from dryfit.text import Text
 
 if TYPE_CHECKING:
@@ -149,6 +151,13 @@ class Tokenizer(PickledByFields):
             return render_continued(compiled, messages, variables)
         return compiled.render(messages, variables)
 
+    def render_plain(self, conversations: Sequence[Any]) -> list[str] | None:
+        """`render` for a batch, and faster. None if one has more than roles and texts, or the template rejects it."""
+        try:
+            return self._template(None, False, False).render_plain(conversations, {"add_generation_prompt": False})
+        except TemplateRejects:
+            return None
+
     def render_spans(
         self,
         messages: Sequence[Message],
@@ -176,18 +185,21 @@ class Tokenizer(PickledByFields):
     def token_spans(self, text: str, ids: Sequence[int], spans: Iterable[Span]) -> list[Span]:
         """The tokens of `ids`, which encode `text`, that overlap each span of its characters.
 
-        tokenizers 1.x gives no offsets, so they are found by encoding the text up to each edge.
+        tokenizers 1.x gives no offsets. If no token crosses an edge, the stretches between the edges add up to `ids`.
+        Otherwise the text is encoded up to each edge.
         """
         edges = [edge for span in spans for edge in span]
-        heads = self.encode([text[:edge] for edge in edges])
-        found = [self._tokens_before(head, ids, partly=index % 2 == 1) for index, head in enumerate(heads)]
+        stretches = self.encode([text[start:end] for start, end in pairwise([0, *edges, len(text)])])
+        if list(chain.from_iterable(stretches)) == ids:
+            found = list(accumulate(map(len, stretches[:-1])))
+        else:
+            heads = self.encode([text[:edge] for edge in edges])
+            found = [self._tokens_before(head, ids, partly=index % 2 == 1) for index, head in enumerate(heads)]
         return list(zip(found[::2], found[1::2], strict=True))
 
     def _tokens_before(self, head: list[int], ids: Sequence[int], partly: bool) -> int:
         """How many of `ids` lie within the text that `head` encodes. `partly` counts one across its end too."""
-        if head == ids[: len(head)]:
-            return len(head)
-        count = next((i for i, (a, b) in enumerate(zip(head, ids, strict=False)) if a != b), len(ids))
+        count = shared_length(head, ids)
         left = sum(len(self.piece(token) or "") for token in head[count:])
         while left > 0 and count < len(ids):
             left -= len(self.piece(ids[count]) or "")

@@ -67,6 +67,7 @@ _ADDS_BOS = {"bos_token": True}
 
 CLASSES = {
     "GPT2Tokenizer": TokenizerClass(_GPT2_TOKENS, pipeline=_gpt2),
+    "GPTTokenizer": TokenizerClass(dict.fromkeys(("eos_token", "unk_token", "pad_token"), _END_OF_TEXT)),  # PaddleNLP's
     "GPTNeoXTokenizer": TokenizerClass(
         _GPT2_TOKENS, {"pad_token": "<|padding|>"}, _neox, reframes=True, reframes_from_5=True
     ),

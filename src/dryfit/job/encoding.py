@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 T = TypeVar("T")
@@ -122,7 +123,22 @@ def marked(ids: Sequence[int], trained: Iterable[tuple[int, int]]) -> list[Part]
 
 def from_mask(ids: Sequence[int], mask: Iterable[object]) -> list[Part]:
     """Parts in which a token has a loss where `mask` is true."""
-    return [
-        ([token for token, _ in run], Mark.TRAINED if trained else Mark.MASKED)
-        for trained, run in groupby(zip(ids, mask, strict=False), key=lambda pair: bool(pair[1]))
-    ]
+    parts: list[Part] = []
+    done = 0
+    for trained, run in groupby(map(bool, islice(mask, len(ids)))):
+        start, done = done, done + len(list(run))
+        parts.append((ids[start:done], Mark.TRAINED if trained else Mark.MASKED))
+    return parts
+
+
+def without(ids: Sequence[int], pad: int | None) -> list[Part]:
+    """Parts in which every token but `pad` has a loss."""
+    return from_mask(ids, [token != pad for token in ids]) if pad in ids else [(ids, Mark.TRAINED)]
+
+
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
+    """Of their common start. Comparing slices keeps the loop over characters or ids in C."""
+    if first == second[: len(first)]:
+        return len(first)
+    ends = range(1, min(len(first), len(second)) + 1)
+    return bisect_left(ends, True, key=lambda end: first[:end] != second[:end])

@@ -81,6 +81,8 @@ FAULTS = {
     "no-pad": (PLAIN, "tokenizer.pad_token = tokenizer.eos_token", "", "pad-token-missing"),
     "positions": (PLAIN, "max_length=64", "max_length=65", "position-out-of-range"),
     "masked": (PLAIN, 'rows["text"]', '[text + tokenizer.eos_token for text in rows["text"]]', "eos-not-learned"),
+    "masked-in-data": (PLAIN, "plain/", "ended/", "eos-not-learned"),
+    "answer-without-eos": (PLAIN, "plain/", "open/", "eos-not-learned"),
     "column": (PLAIN, '["text"]', '["content"]', "dataset-schema"),
     "generate": (GENERATE, "=60", "=61", "position-out-of-range"),
     "marker": (UNSLOTH, "<|im_start|>assistant", "<|start_header_id|>assistant", "all-labels-masked"),
@@ -106,6 +108,8 @@ def folder(tmp_path_factory):
     for kind in ("messages", "completion"):
         trl.write_data(folder, kind)
     trl.write_data(folder, "plain", [{"text": "word " * count} for count in (3, 9, 20, 100)])
+    trl.write_data(folder, "ended", [{"text": "Why? Because.<|endoftext|>"}])
+    trl.write_data(folder, "open", [{"text": "### Instruction:\nWhy?\n### Response:\nBecause."}])
     write_requirements(folder, "trl==1.21.0", "transformers==5.27.1")
     return folder
 

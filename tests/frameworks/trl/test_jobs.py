@@ -100,6 +100,15 @@ def test_a_fault_is_found_and_its_twin_passes(folder, name):
     assert checked(on_cpu(twin), folder).code == 0
 
 
+@pytest.mark.parametrize(
+    ("roles", "causes"),
+    [("user", ["dataset-schema"]), ("assistant user", ["dataset-schema"]), ("user assistant user", [])],
+)
+def test_a_conversation_needs_an_answer(folder, roles, causes):
+    trl.write_data(folder, "turns", [{"messages": [trl.turn(role, "Hi") for role in roles.split()]}])
+    assert checked(on_cpu(f"{SFT} turns"), folder, "trl==1.21.0").causes == causes
+
+
 def test_the_real_scripts_fail_and_start_where_dryfit_says(folder):
     answers = iter(trl.real(folder, [on_cpu(command) for case in CASES.values() for command in case[2:]]))
     for name, (_, says, _, _) in CASES.items():

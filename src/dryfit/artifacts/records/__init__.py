@@ -29,6 +29,10 @@ FORMATS: dict[str, Format] = {
 }
 _FOREIGN = {
     (b"PAR1",): Text("is a Parquet file, but is read as text", "是 Parquet 文件，却被当作文本读取"),
+    (b"ARROW1", b"\xff\xff\xff\xff"): Text("is an Arrow file, but is read as text", "是 Arrow 文件，却被当作文本读取"),
+    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): Text("is a pickle, not text", "是 pickle 文件而不是文本"),
+    (b"\x89PNG", b"\xff\xd8\xff", b"%PDF-"): Text("is an image or a PDF, not data", "是图片或 PDF 而不是数据"),
+    (b"\xd0\xcf\x11\xe0",): Text("is an Excel workbook; export it as CSV", "是 Excel 工作簿；请导出为 CSV"),
     (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): Text(
         "is UTF-16 text; save it as UTF-8", "是 UTF-16 文本；请另存为 UTF-8"
     ),

@@ -68,6 +68,12 @@ def _only_member(path: Path, archive: zipfile.ZipFile) -> IO[bytes]:
     if len(members) == 1:
         with suppress(RuntimeError):  # encrypted, or compressed by a method that Python lacks
             return archive.open(members[0])
+    if path.suffix.lower() != ".zip":
+        problem = Text(
+            "is a zip archive, such as an Excel workbook or a checkpoint, not what its name says",
+            "是 zip 压缩包（如 Excel 工作簿或检查点），与其扩展名不符",
+        )
+        raise corrupt(path, problem)
     raise Unreadable(
         Text(
             f"{path.name} is not an archive of one plain file; unpack it",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,8 +23,7 @@ class WorldVocabulary(PickledByFields):
     @cached_property
     def _pieces(self) -> dict[int, bytes]:
         try:
-            lines = self.listing.decode("utf-8-sig").split("\n")
-            return dict(_entry(line) for line in lines if line.strip())
+            return _entries(self.listing.removeprefix(codecs.BOM_UTF8))
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError) as error:
             message = Text(f"{self.label} is not an RWKV World vocabulary", f"{self.label} 不是 RWKV World 词表")
             raise Unreadable(message) from error
@@ -75,12 +75,18 @@ class WorldVocabulary(PickledByFields):
         return self  # RWKV's own code has no added tokens
 
 
-def _entry(line: str) -> tuple[int, bytes]:
-    token, _, rest = line.partition(" ")
-    literal, _, size = rest.rpartition(" ")
-    # Few literals have escapes, and parsing all 65,529 would take half a second.
-    value = ast.literal_eval(literal) if "\\" in literal or literal.startswith("b") else literal[1:-1]
-    piece = value.encode() if isinstance(value, str) else value
-    if not isinstance(piece, bytes) or len(piece) != int(size):
-        raise ValueError(line)
-    return int(token), piece
+def _entries(listing: bytes) -> dict[int, bytes]:
+    """Each line is an id, a literal and the piece's size in bytes."""
+    pieces = {}
+    for line in filter(bytes.strip, listing.splitlines()):
+        token, _, rest = line.partition(b" ")
+        literal, _, size = rest.rpartition(b" ")
+        # Only a literal with an escape is longer than its piece and the quotes. Parsing all would take half a second.
+        piece = literal[1:-1]
+        if len(piece) != int(size):
+            value = ast.literal_eval(literal.decode())
+            piece = value.encode() if isinstance(value, str) else value
+            if not isinstance(piece, bytes) or len(piece) != int(size):
+                raise ValueError(line)
+        pieces[int(token)] = piece
+    return pieces

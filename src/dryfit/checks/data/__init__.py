@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from dryfit.context import Context
 from dryfit.errors import Unreadable
-from dryfit.report import Evidence, Outcome, Skipped, unreadable
+from dryfit.report import Evidence, Finding, Outcome, Skipped, unreadable
 from dryfit.text import Text
 
 DATA = Text("the data", "数据")
@@ -24,8 +24,7 @@ def check(context: Context) -> Iterator[Outcome]:
             yield unreadable(DATA, scan, Evidence.of(spec.source))
             continue
         data = Scanned(context, spec, scan)
-        yield from loading.check(data)
-        yield from records.check(data)
+        yield from _once(list(loading.check(data)), records.check(data))
         if scan.lengths:
             yield from lengths.check(data)
             yield from labels.check(data)
@@ -36,3 +35,14 @@ def check(context: Context) -> Iterator[Outcome]:
         elif isinstance(context.opened_tokenizer, Unreadable):
             yield Skipped(ENCODING, context.opened_tokenizer.message)
     yield from lengths.histogram(context)
+
+
+def _once(refusals: list[Outcome], rejections: Iterable[Outcome]) -> Iterator[Outcome]:
+    """Records at which the loader stops are not a second mistake for what the framework would do with them."""
+    yield from refusals
+    stops = {_start(found) for found in refusals if isinstance(found, Finding) and found.severity == "error"}
+    yield from (found for found in rejections if not (isinstance(found, Finding) and _start(found) in stops))
+
+
+def _start(finding: Finding) -> tuple[object, ...]:
+    return finding.cause, finding.evidence[0].file, finding.evidence[0].record

@@ -27,7 +27,7 @@ def check(data: Scanned) -> Iterator[Outcome]:
         if data.count(BOS_TWICE):
             yield _bos_twice(data, tokenizer)
         # Rows that come as ids may be blocks of a packed corpus, which end anywhere.
-        if data.context.job.task == "sft" and data.spec.role == "train" and not data.scan.pretokenized:
+        if data.context.job.task in ("sft", "pretrain") and data.spec.role == "train" and not data.scan.pretokenized:
             yield from _endings(data, tokenizer)
 
 
@@ -72,7 +72,7 @@ def _endings(data: Scanned, tokenizer: Tokenizer) -> Iterator[Finding]:
     )
     if count := data.count(EOS_MASKED):
         share = data.share(count)
-        is_pad = tokenizer.pad_id in (None, *tokenizer.stop_ids)
+        is_pad = tokenizer.pad_id in (None, *tokenizer.stop_ids) or data.context.job.task == "pretrain"
         why = Text(", because it is also the pad token", "，因为它同时是 pad token") if is_pad else Text("", "")
         advice = (
             Text("set a pad token that is not EOS", "设置一个不同于 EOS 的 pad token")
@@ -81,6 +81,8 @@ def _endings(data: Scanned, tokenizer: Tokenizer) -> Iterator[Finding]:
         )
         message = Text(f"{eos} is masked in {share}{why}", f"{share.zh}的 {eos} 被屏蔽{why.zh}")
         yield data.finding([EOS_MASKED], message, explanation=effect, evidence=saved, fixes=[Fix(advice)])
+    if data.context.job.task == "pretrain" and not (data.has_written_turns and data.scan.rows == data.scan.records):
+        return  # documents, and the blocks that they are cut into, need no EOS
     if count := data.count(EOS_MISSING):
         share = data.share(count)
         advice = Text(

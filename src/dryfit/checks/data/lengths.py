@@ -88,7 +88,8 @@ def _is_plain_text(data: Scanned) -> bool:
     record = data.scan.sample.record if data.scan.sample else {}
     is_chat = any(isinstance(value, list) and value and isinstance(value[0], dict) for value in record.values())
     masks = data.scan.most_labels < data.scan.longest - 1
-    return data.context.job.task == "pretrain" or not (is_chat or masks or "prompt" in record)
+    has_fields = is_chat or masks or "prompt" in record
+    return not data.has_written_turns and (data.context.job.task == "pretrain" or not has_fields)
 
 
 def _over_limit(

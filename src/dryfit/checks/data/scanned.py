@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from dryfit.artifacts.template import markers
 from dryfit.context import Context
 from dryfit.edits import SetAside
 from dryfit.job.spec import DataSpec
@@ -12,6 +14,8 @@ from dryfit.report import Confidence, Evidence, Finding, Fix, Severity
 from dryfit.scan import Fault, Place, Scan
 from dryfit.scan.result import EXAMPLES
 from dryfit.text import Text, plural
+
+_ANSWER_HEADING = re.compile(r"### ?(Response|Answer|Assistant):|\n(Response|Assistant): ")
 
 
 def at(place: Place, detail: str = "") -> Evidence:
@@ -32,6 +36,12 @@ class Scanned:
     def has_labels(self) -> bool:
         """Whether the job trains on the rows' own tokens."""
         return self.context.job.task in ("pretrain", "sft", "preference", "kto") and self.spec.role != "prompts"
+
+    @property
+    def has_written_turns(self) -> bool:
+        """Whether the first record is a question and its answer that were written out as one text beforehand."""
+        texts = [value for value in self.scan.sample.record.values() if type(value) is str] if self.scan.sample else []
+        return any(len(markers(text) - {"<|endoftext|>"}) > 1 or _ANSWER_HEADING.search(text) for text in texts)
 
     def count(self, *faults: Fault) -> int:
         return min(

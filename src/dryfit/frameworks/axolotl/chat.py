@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dryfit.frameworks.axolotl.prompts import Strategy
 from dryfit.frameworks.trl.pairs import SIDES
-from dryfit.frameworks.trl.preparation import Messages, ended, render, shared_length
+from dryfit.frameworks.trl.preparation import Messages, ended, render
 from dryfit.job import fields
-from dryfit.job.encoding import Encoded, Mark, Record, Reject, Row, accepted, cut, from_mask
+from dryfit.job.encoding import Encoded, Mark, Record, Reject, Row, accepted, cut, from_mask, shared_length
 from dryfit.text import Text
 
 if TYPE_CHECKING:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from dryfit.artifacts.model import Table
@@ -48,29 +49,37 @@ def check(plan: Plan, context: Context, tokens: TokenFile) -> Iterator[Outcome]:
         yield Skipped(RANGE, Text("the vocabulary's size is not known", "不知道词表大小"))
         return
     rows, model = table
-    bad = tokens.out_of_range(rows, context.site.progress)
-    yield Checked(RANGE)
     own_kind = next((kind for kind in KINDS if rows in kind.rows), None)
-    texts = tokenizers.sample(tokens) if own_kind else []
-
-    def vote(kind: Kind) -> _Vote:
-        found = tokenizers.find(kind, [plan.script.parent, plan.command.cwd, tokens.bin.parent], context.site)
-        return _Vote(kind, found, tokenizers.round_trips(texts, found.tokenizer) if found else 0, len(texts))
-
-    own = vote(own_kind) if own_kind else None
-    # World's Chinese pieces have the ids of whole English words in 20B, which often come back unchanged as well.
-    # The reverse does not happen, so only World's own vote settles the matter.
-    settled = own is None or (own.won and own.kind is WORLD)
-    other = None if settled else vote(next(kind for kind in KINDS if kind is not own_kind))
+    with ThreadPoolExecutor(1) as pool:  # the tokenizers load while the file is read
+        voting = pool.submit(_votes, plan, context, tokens, own_kind) if own_kind else None
+        bad = tokens.out_of_range(rows, context.site.progress)
+        own, other = voting.result() if voting else (None, None)
+    yield Checked(RANGE)
     if bad:
         yield _out_of_range(plan, tokens, bad, rows, model, own, other)
-    elif own is None or not texts:
+    elif own is None or not own.texts:
         why = Text("the vocabulary is neither 20B nor World", "词表既不是 20B 也不是 World")
         yield Skipped(MAKER, Text("the documents are too short to tell", "文档太短，无法判断") if own else why)
     elif other is None or (own.won and other.found and other.matches < own.matches):
         yield Checked(MAKER)
     else:
         yield from _foreign(plan, tokens, model, own, other)
+
+
+def _votes(plan: Plan, context: Context, tokens: TokenFile, own_kind: Kind) -> tuple[_Vote, _Vote | None]:
+    """That of the model's tokenizer, and that of the other if it is needed."""
+    texts = tokenizers.sample(tokens)
+
+    def vote(kind: Kind) -> _Vote:
+        found = tokenizers.find(kind, [plan.script.parent, plan.command.cwd, tokens.bin.parent], context.site)
+        return _Vote(kind, found, tokenizers.round_trips(texts, found.tokenizer) if found else 0, len(texts))
+
+    own = vote(own_kind)
+    # World's Chinese pieces have the ids of whole English words in 20B, which often come back unchanged as well.
+    # The reverse does not happen, so only World's own vote settles the matter.
+    if own.won and own_kind is WORLD:
+        return own, None
+    return own, vote(next(kind for kind in KINDS if kind is not own_kind))
 
 
 def _out_of_range(

@@ -8,7 +8,20 @@ from typing import TYPE_CHECKING
 
 from dryfit.frameworks.trl.preparation import TokenizerSetup
 from dryfit.job import fields
-from dryfit.job.encoding import Encoded, Encoder, Mark, Part, Record, Row, accepted, cut, from_mask, length, marked
+from dryfit.job.encoding import (
+    Encoded,
+    Encoder,
+    Mark,
+    Part,
+    Record,
+    Row,
+    accepted,
+    cut,
+    from_mask,
+    length,
+    marked,
+    without,
+)
 
 if TYPE_CHECKING:
     from dryfit.artifacts.tokenizer import Tokenizer
@@ -23,6 +36,7 @@ class ColumnEncoder:
     truncates: bool
     max_length: int | None
     setup: TokenizerSetup
+    masks_pad: bool  # as DataCollatorForLanguageModeling does, wherever the pad id stands
     margin: float = 0.0
 
     def encode(self, records: Sequence[Record], tokenizer: Tokenizer | None) -> Encoded:
@@ -30,10 +44,12 @@ class ColumnEncoder:
         texts = dict(accepted(records, lambda record: fields.field(record, self.column), encoded))
         if tokenizer is not None:
             limit = self.max_length or tokenizer.config.get("model_max_length") if self.truncates else None
-            rows = self.setup.applied(tokenizer).encode(list(texts.values()), self.special)
+            tokenizer = self.setup.applied(tokenizer)
+            pad = self.setup.pad_id(tokenizer) if self.masks_pad else None
+            rows = tokenizer.encode(list(texts.values()), self.special)
             for index, ids in zip(texts, rows, strict=True):
                 if ids:
-                    encoded.rows.append(Row(index, cut([(ids, Mark.TRAINED)], int(limit) if limit else None)))
+                    encoded.rows.append(Row(index, cut(without(ids, pad), int(limit) if limit else None)))
         return encoded
 
 

@@ -69,7 +69,7 @@ def _prepares_itself(trainer: Thing, options: Parsed) -> bool:
     )
 
 
-def column_encoder(dataset: Thing) -> Encoder | None:
+def column_encoder(dataset: Thing, trainer: Thing) -> Encoder | None:
     """For a data set whose one step tokenizes one column."""
     call = dataset.thing("tokenized", "tokenized")
     if call is None or "transformed" in dataset.parts or call.parts.keys() - {*_CUTTING, *_SAME_IDS}:
@@ -82,4 +82,6 @@ def column_encoder(dataset: Thing) -> Encoder | None:
     limit = options.integer("max_length").value
     # A length alone turns truncation on.
     truncates = options.get("truncation").value or (limit and not call.parts.keys() & {"truncation", "padding"})
-    return ColumnEncoder(name, bool(options.get("add_special_tokens").value), bool(truncates), limit, setup)
+    collator = trainer.thing("data_collator", "collator")
+    masks_pad = collator is not None and collator.maker in _COLLATORS
+    return ColumnEncoder(name, bool(options.get("add_special_tokens").value), bool(truncates), limit, setup, masks_pad)

@@ -17,8 +17,8 @@ def check_trainer(made: Thing, job: Job, reader: Reader) -> Iterator[Finding]:
     model, collator = made.thing("model", "model"), made.thing("data_collator", "collator")
     if model and made.maker == "Trainer":
         yield from _no_gradient(model, job, reader)
-    # Where TRL's encoder reads the records, the data's own rules count the masked ends.
-    if collator and job.task in ("sft", "pretrain") and not (job.task == "sft" and any(s.encoder for s in job.data)):
+    # Where an encoder reads the records, the data's own rules count the masked ends.
+    if collator and job.task in ("sft", "pretrain") and not any(spec.encoder for spec in job.data):
         yield from _masked_eos(made, collator, job, reader)
 
 

@@ -169,7 +169,10 @@ def _plain_job(given: _Given, reader: Reader, command: Command) -> tuple[Job, li
         packages=(*shared.packages, *(name for name in needs if needs[name])),
         model=replace(given.model, pads_with_eos=not (pads and given.tokenizer and not given.tokenizer.open)),
         lora=given.lora,
-        data=tuple(replace(spec, encoder=column_encoder(dataset) if causal else None) for dataset, spec in given.data),
+        data=tuple(
+            replace(spec, encoder=column_encoder(dataset, given.call) if causal else None)
+            for dataset, spec in given.data
+        ),
         sequences=Sequences(
             max_length=tokenizing.integer("max_length") if tokenizing.get("truncation").value else UNKNOWN,
             padding="max_length" if padding == "max_length" else "longest",

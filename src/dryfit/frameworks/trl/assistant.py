@@ -7,8 +7,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dryfit.frameworks.trl.preparation import Messages, Release, shared_length
-from dryfit.job.encoding import Reject
+from dryfit.frameworks.trl.preparation import Messages, Release
+from dryfit.job.encoding import Reject, shared_length
 from dryfit.text import Text
 
 if TYPE_CHECKING:

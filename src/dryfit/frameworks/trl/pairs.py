@@ -13,12 +13,11 @@ from dryfit.frameworks.trl.preparation import (
     ended,
     render,
     same_kind,
-    shared_length,
     split_rendered,
     tokenized,
 )
 from dryfit.job import fields
-from dryfit.job.encoding import Encoded, Mark, Part, Record, Row, accepted, cut
+from dryfit.job.encoding import Encoded, Mark, Part, Record, Row, accepted, cut, shared_length
 
 if TYPE_CHECKING:
     from dryfit.artifacts.tokenizer import Tokenizer
@@ -146,7 +145,8 @@ class KtoEncoder(_Answers):
         if len(whole) > room:
             prompt_limit = self.max_prompt_length
             kept = min(len(prompt), prompt_limit or len(prompt))
-            answer_limit = max(room - (prompt_limit or kept), 0) if kept + len(answer) > room else None
+            if kept + len(answer) > room:  # where the prompt alone is too long, the slice counts from the end
+                answer_limit = len(answer[: room - (prompt_limit or kept)])
         first = prompt[-prompt_limit:][:1] if prompt_limit and self.keep == "end" else prompt[:1]
         return [
             *_parts([] if bos is None or first == [bos] else [bos], []),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from dryfit.errors import Unreadable
 from dryfit.job import fields
-from dryfit.job.encoding import Encoded, Record, Reject
+from dryfit.job.encoding import Encoded, Record, Reject, shared_length
 from dryfit.text import Text
 
 if TYPE_CHECKING:
@@ -176,12 +176,6 @@ def split_rendered(
         head = head[: shared_length(head, whole)]
         texts.append(whole[len(head) :])
     return [head, *texts]
-
-
-def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
-    if first == second[: len(first)]:
-        return len(first)
-    return next((i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), len(second))
 
 
 def tokenized(tokenizer: Tokenizer, sources: Sequence[Source]) -> Iterator[list[int]]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import dropwhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,12 +19,24 @@ from dryfit.frameworks.trl.preparation import (
     ended,
     render,
     same_kind,
-    shared_length,
     split_rendered,
     tokenized,
 )
 from dryfit.job import fields
-from dryfit.job.encoding import Encoded, Mark, Part, Record, Reject, Row, accepted, cut, from_mask, marked
+from dryfit.job.encoding import (
+    Encoded,
+    Mark,
+    Part,
+    Record,
+    Reject,
+    Row,
+    accepted,
+    cut,
+    from_mask,
+    marked,
+    shared_length,
+    without,
+)
 from dryfit.text import Text
 
 if TYPE_CHECKING:
@@ -34,6 +48,7 @@ _NO_TEXT = Text(
     "it has none of the fields `messages`, `prompt` with `completion`, and `{}`",
     "记录中没有 `messages`、`prompt` 加 `completion` 或 `{}` 中的任何一种字段",
 )
+_UNANSWERED = Text("no turn answers the user", "用户的发言之后没有任何回答")
 
 
 class Example(NamedTuple):
@@ -57,14 +72,15 @@ class SftEncoder(Preparation):
             for index, (given, labels) in accepted(records, partial(self._given, tokenizer), encoded):
                 encoded.rows.append(self._row(index, given)._replace(labels=labels))
             return
+        collated = self.release < (0, 17) or self.masks_pad
+        if tokenizer and not collated and (texts := self._plain_chats(records, tokenizer)):
+            encoded.rows += self._trained_whole(range(len(texts)), texts, tokenizer)
+            return
         examples = list(accepted(records, partial(self._example, tokenizer), encoded))
         if tokenizer is None:
             return
-        collated = self.release < (0, 17) or self.masks_pad
         if not collated and all(e.prompt is None and e.spans is None and not e.whole[1] for _, e in examples):
-            views = tokenizer.encode_views([example.whole[0] for _, example in examples])
-            for (index, _), view in zip(examples, views, strict=True):
-                encoded.rows.append(self._row(index, ((view, Mark.TRAINED),)))
+            encoded.rows += self._trained_whole([i for i, _ in examples], [e.whole[0] for _, e in examples], tokenizer)
             return
         wholes = tokenized(tokenizer, [example.whole for _, example in examples])
         prompts = tokenized(tokenizer, [example.prompt for _, example in examples if example.prompt])
@@ -77,6 +93,21 @@ class SftEncoder(Preparation):
             else:
                 parts = self._masked(example, ids, prompts, tokenizer)
             encoded.rows.append(self._row(index, parts))
+
+    def _plain_chats(self, records: Sequence[Record], tokenizer: Tokenizer) -> list[str] | None:
+        """The usual large data set, rendered a batch at a time. None if any record needs a closer look."""
+        if self.assistant_only or set().union(*records) & {"prompt", "tools", "chat_template_kwargs"}:
+            return None
+        conversations: list[Any] = [record.get("messages") for record in records]
+        texts = tokenizer.render_plain(conversations)
+        return texts if texts and not any(map(_is_unanswered, conversations)) else None
+
+    def _trained_whole(self, indexes: Sequence[int], texts: list[str], tokenizer: Tokenizer) -> list[Row]:
+        limit, trained = self.max_length or sys.maxsize, Mark.TRAINED
+        return [
+            Row(index, ((ids, trained),)) if len(ids) <= limit else self._row(index, ((ids, trained),))
+            for index, ids in zip(indexes, tokenizer.encode_views(texts), strict=True)
+        ]
 
     def _row(self, index: int, parts: Sequence[Part]) -> Row:
         if self.packing != "split":
@@ -108,7 +139,7 @@ class SftEncoder(Preparation):
     def _collated(self, ids: Sequence[int], tokenizer: Tokenizer | None) -> list[Part]:
         built_in = self.release < OWN_COLLATOR and not (self.release < (0, 15) and self.packing)
         pad = self.setup.pad_id(tokenizer) if tokenizer and (built_in or self.masks_pad) else None
-        return from_mask(ids, [token != pad for token in ids]) if pad in ids else [(ids, Mark.TRAINED)]
+        return without(ids, pad)
 
     def _given(self, tokenizer: Tokenizer | None, record: Record) -> tuple[list[Part], Sequence[int]]:
         """A record that brings its ids, and perhaps labels or masks."""
@@ -188,7 +219,10 @@ class SftEncoder(Preparation):
         if self.assistant_only:
             text, spans = render_marked(tokenizer, messages, self.release, self.installed, **variables)
             return Example((text, False), spans=spans)
-        return Example((tokenizer.render(messages, **variables), self.release < (0, 17)))
+        text = tokenizer.render(messages, **variables)
+        if _is_unanswered(messages):
+            raise Reject(_UNANSWERED, fatal=False)
+        return Example((text, self.release < (0, 17)))
 
     def _variables(self, record: Record) -> dict[str, Any]:
         return self.variables(record) if len(record) > 1 and self.release >= (0, 19) else {}
@@ -218,6 +252,13 @@ class SftEncoder(Preparation):
 
 _CHATML = {"from": "role", "value": "content"}
 _INSTRUCTION = (("prompt", "user"), ("completion", "assistant"))
+
+
+def _is_unanswered(messages: Messages) -> bool:
+    """The answer is missing, or stands before the question. TRL trains on it all the same."""
+    if messages[-1]["role"] != "user":
+        return False
+    return set(dropwhile(lambda role: role != "user", (message["role"] for message in messages))) == {"user"}
 
 
 def numbers(record: Record, name: str, count: int | None = None) -> list[int]:
