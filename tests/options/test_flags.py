@@ -122,9 +122,23 @@ def test_places_and_defaults(script):
     assert [type(outcome) for outcome in parsed.outcomes] == [Checked]
 
 
+@pytest.mark.parametrize(
+    ("typed", "meant", "severity"),
+    [
+        *[("max_lenght", "max_length", "error"), ("n_embed", "n_embd", "error"), ("datset", "dataset", "error")],
+        *[("adapter", "adapters", "warning"), ("lora_lr", "lora_r", "warning"), ("top_k", "top_p", "warning")],
+        ("eval_dataset", "val_dataset", "warning"),
+    ],
+)
+def test_without_the_source_only_a_plain_slip_is_an_error(typed, meant, severity):
+    parsed = parse(f"--{typed} 4", assumed({meant: 8}))
+    assert [(f.severity, f.confidence) for f in found(parsed)] == [(severity, "likely")]
+    assert parsed.integer(meant).value == (4 if severity == "error" else 8)
+
+
 def test_without_the_source_an_unlisted_flag_is_no_error():
     schema = assumed({"max_length": 8, "beta2": 0.9, "tuner_type": "lora"})
-    parsed = parse("--beta3 1 --max_lenght 4 --sft_type full", schema, renames={"sft_type": "tuner_type"})
+    parsed = parse("--beta3 1 --max_lengths 4 --sft_type full", schema, renames={"sft_type": "tuner_type"})
     assert [(f.severity, f.facts["suggestion"]) for f in found(parsed)] == [
         ("warning", "max_length"),
         ("error", "tuner_type"),

@@ -42,8 +42,10 @@ def remove(setting: Setting[object]) -> Fix:
     return Fix(Text(f"remove {_name(setting)}", f"删除 {_name(setting)}"), (RemoveOption(setting),))
 
 
-def unknown(setting: Setting[object], schema: Schema, fix: Fix | None, meant: str | None, sure: bool) -> Finding:
-    """`sure`: the program is known not to take it. Otherwise it only looks like a slip for `meant`."""
+def unknown(
+    setting: Setting[object], schema: Schema, fix: Fix | None, meant: str | None, *, sure: bool, stops: bool
+) -> Finding:
+    """`sure`: the program is known not to take it, else it only looks like a slip. `stops`: that ends the program."""
     name = _name(setting)
     if not sure:
         message = Text(f"{name} looks like a misspelling of {meant}", f"{name} 像是 {meant} 的拼写错误")
@@ -53,7 +55,7 @@ def unknown(setting: Setting[object], schema: Schema, fix: Fix | None, meant: st
         message = Text(f"the program has no option {name}", f"程序没有 {name} 选项")
     if schema.lenient:
         explanation = Text("The program ignores it, so it has no effect.", "程序会忽略它，因此它不起作用。")
-    elif sure:
+    elif stops:
         explanation = Text("The program stops while it reads its options.", "程序在解析选项时就会退出。")
     else:
         explanation = Text("Not all of the program's options could be read.", "未能读取程序的全部选项。")
@@ -67,7 +69,7 @@ def unknown(setting: Setting[object], schema: Schema, fix: Fix | None, meant: st
     return Finding(
         cause=CAUSE,
         message=message,
-        severity="error" if sure and not schema.lenient else "warning",
+        severity="error" if stops else "warning",
         confidence="certain" if sure else "likely",
         explanation=explanation,
         facts={"flag": name} | ({"suggestion": meant} if meant else {}),

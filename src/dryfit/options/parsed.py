@@ -12,7 +12,7 @@ from dryfit.edits import RenameOption
 from dryfit.job.command import Word
 from dryfit.options import findings
 from dryfit.options.schema import Flag, Schema
-from dryfit.options.spelling import misspelt
+from dryfit.options.spelling import is_plain_slip, misspelt
 from dryfit.options.values import BOOLEANS, BadValue, convert
 from dryfit.report import Checked, Fix, Outcome, Skipped
 from dryfit.setting import Setting
@@ -133,8 +133,10 @@ class Reading:
         self.unknown[setting.name] = setting
         fix = self._renamed(setting)
         sure = self.schema.complete or fix is not None
+        slip = False
         if fix is None and (near := misspelt(setting.name, self.schema.flags)):
             fix = findings.rename(setting, near, self.schema)
+            slip = is_plain_slip(setting.name, near)
         if not sure:
             self.settings[setting.name] = setting
         if not sure and fix is None:
@@ -142,8 +144,9 @@ class Reading:
             return
         edit = next((e for e in (fix.edits if fix else ()) if isinstance(e, RenameOption)), None)
         meant = edit.name.lstrip("-").replace("-", "_") if edit else None
-        self.outcomes.append(findings.unknown(setting, self.schema, fix, meant, sure))
-        if edit and meant and sure and not self.schema.lenient and not self._given(meant):
+        stops = (sure or slip) and not self.schema.lenient
+        self.outcomes.append(findings.unknown(setting, self.schema, fix, meant, sure=sure, stops=stops))
+        if edit and meant and stops and not self._given(meant):
             value = setting.value if edit.value is None else edit.value
             self.take(setting.with_value(value), self.schema.flags.get(meant, Flag(meant)))
 

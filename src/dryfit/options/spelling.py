@@ -39,6 +39,17 @@ def misspelt(typed: str, names: Iterable[str]) -> str | None:
     return scored[0][1] if alone and scored[0][0] <= allowed else None
 
 
+def is_plain_slip(typed: str, meant: str) -> bool:
+    """Whether no program would have both names: `max_lenght` or `n_embed`, but not `adapter`, `lora_lr` or `top_k`."""
+    words, wanted = _plain(typed).split("_"), _plain(meant).split("_")
+    differing = [(word, other) for word, other in zip(words, wanted, strict=False) if word != other]
+    if len(words) != len(wanted) or len(differing) != 1:
+        return False
+    word, other = differing[0]
+    inside = word[:1] == other[:1] and (word[-1:] == other[-1:] or sorted(word) == sorted(other))
+    return inside and len(other) >= 4 and distance(word, other) == 1
+
+
 def similar(typed: str, names: Iterable[str]) -> list[str]:
     """Names worth a look, nearest first."""
     import difflib
