@@ -121,3 +121,9 @@ def test_the_pre_commit_hook_stops_only_for_an_error(job):
     hook = [PROGRAM.with_name("dryfit-pre-commit"), "--lang", "en"]
     for files, code in ((["other.sh"], 0), (["other.sh", job.name], 1)):
         assert subprocess.run([*hook, *files], cwd=job.parent, capture_output=True).returncode == code
+
+
+@pytest.mark.parametrize("text", ["stage: sft\nmodel_name_or_path: m\n", '{\n  "base_model": "m"\n}'])
+def test_a_pasted_config_is_asked_for_as_a_file(tmp_path, text):
+    result = check("-", stdin=text, cwd=tmp_path)
+    assert (result.code, ".yaml or .json file" in result.json["skipped"][0]["reason"]) == (2, True)

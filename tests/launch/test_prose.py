@@ -1,6 +1,6 @@
 import pytest
 
-from dryfit.launch import find_command
+from dryfit.launch import find_command, is_job, read_script
 
 
 @pytest.mark.parametrize(
@@ -26,3 +26,13 @@ from dryfit.launch import find_command
 )
 def test_the_command_in_a_report(text, expected):
     assert find_command(text) == expected
+
+
+def test_a_job_may_come_with_its_lead_in(tmp_path):
+    script = read_script("It's broken\n我的配置是： A=0 python train.py\n--lora\n\n怎么办？\n", None, tmp_path)
+    assert [(word.text, word.line) for word in script.commands[0].args] == [("--lora", 3)]
+
+
+@pytest.mark.parametrize("text", ["# usage:\n# python a.py --x 1\nls\n", "echo 'run: python a.py --x 1'\n"])
+def test_a_command_that_a_script_only_mentions_is_no_job(tmp_path, text):
+    assert not any(map(is_job, read_script(text, None, tmp_path).commands))

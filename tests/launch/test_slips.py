@@ -92,8 +92,11 @@ def test_python_and_the_config_in_the_wrong_place(tmp_path):
     assert not findings(read("python -m paddle.distributed.launch --gpus 0 python train.py"))
 
 
-def test_windows_line_ends_are_noted_for_a_file():
-    assert [f.severity for f in findings(read("swift sft \\\r\n --a 1\r\n", file="a.sh"))] == ["note"]
+@pytest.mark.parametrize("text", ["swift sft \\\r\n --a 1\r\n", "swift sft --a 1\r\n", "\ufeffswift sft --a 1\n"])
+def test_a_bash_file_that_was_saved_for_windows_is_a_warning(text):
+    assert [f.severity for f in findings(read(text, file="a.sh"))] == ["warning"]
+    assert not findings(read(text))
+    assert not findings(read("set A=1\r\nswift sft --a 1\r\n", file="a.bat"))
 
 
 def test_a_missing_fi_is_a_warning():

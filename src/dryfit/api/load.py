@@ -21,6 +21,11 @@ from dryfit.text import Text
 
 MAX_SCRIPT_BYTES = 4_000_000
 READING = Text("the job", "任务本身")
+_CONFIG = re.compile(r"""^[ \t{]{0,20}"?(?:model_name_or_path|base_model|model)"?: """, re.M)
+_SAVE_CONFIG = Text(
+    "it is a config, not a command; save it as a .yaml or .json file and give that file",
+    "这是配置而不是命令；请把它保存为 .yaml 或 .json 文件，再给出该文件",
+)
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,8 @@ def load_script(script: launch.Script, options: Options) -> Loaded:
                 outcomes.append(unreadable(READING, error))
         elif command.kind != "executable" or command.launcher:
             outcomes.append(_unrecognised(command))
+    if not jobs and not any(map(launch.is_job, script.commands)) and _CONFIG.search(script.text):
+        return Loaded(script, (), (Skipped(READING, _SAVE_CONFIG),))
     if not jobs and not outcomes:
         outcomes.append(_unrecognised(script.commands[-1] if script.commands else None))
     return Loaded(script, tuple(jobs), tuple(outcomes))

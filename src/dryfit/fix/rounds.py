@@ -68,7 +68,7 @@ class _Rounds:
         self._options, self._folder = options, folder
         self._versions = summarise(loaded).versions
         self.current = self._checked(Draft(loaded.script.text), loaded)
-        self._seen = [self.current.draft]
+        self._seen = [] if loaded.script.saved_on_windows else [self.current.draft]
         self._tried: set[tuple[str, str]] = set()
         self.unjudged: list[Finding] = []  # errors that a list of versions can no longer show
 

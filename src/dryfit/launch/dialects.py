@@ -43,6 +43,16 @@ _WINDOWS_PATH = re.compile(
 )
 
 
+def _is_for_windows(text: str, file: str | None) -> bool:
+    return (file or "").lower().endswith((".bat", ".cmd", ".ps1")) or bool(_CMD.search(text))
+
+
+def windows_marks(text: str, file: str) -> tuple[str, ...]:
+    """What a Windows editor left in a bash script."""
+    marks = ("CRLF",) * ("\r\n" in text) + ("BOM",) * text.startswith("\ufeff")
+    return () if not marks or _is_for_windows(text.lstrip("\ufeff").replace("\r", ""), file) else marks
+
+
 def to_bash(text: str, file: str | None) -> str:
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if text.startswith("#!"):  # a real script, whose strings may hold anything
@@ -56,7 +66,7 @@ def to_bash(text: str, file: str | None) -> str:
         text = re.sub(r"(?<=\S)\\\n", " \\\\\n", text)  # IPython joins lines with a space
     for magic, replacement in _MAGICS.items():
         text = re.sub(f"(?m)^{magic}", replacement, text)
-    if (file or "").lower().endswith((".bat", ".cmd", ".ps1")) or _CMD.search(text):
+    if _is_for_windows(text, file):
         for form, replacement in _CMD_FORMS.items():
             text = re.sub(form, replacement, text, flags=re.M)
     return _WINDOWS_PATH.sub(lambda path: path[0].replace("\\", "/"), text)

@@ -15,6 +15,10 @@ from dryfit.text import Text, join, plural, zh
 
 CAUSE = "broken-shell-command"
 
+PROSE = Skipped(
+    Text("the text around the command", "命令前后的文字"), Text("it is no shell script", "它不是 shell 脚本")
+)
+
 _CUT = Text(
     "The shell ends the command there and runs the next line as a command of its own, so the options below never "
     "reach the program. The command that was meant has been checked.",
@@ -126,22 +130,26 @@ def syntax_error(spot: Spot) -> Finding:
     )
 
 
-def carriage_returns(file: str) -> Finding:
+def saved_on_windows(files: Mapping[str, Sequence[str]]) -> Finding:
+    """Only a warning: Git gives a Windows laptop CRLF copies of files that the cluster has with LF."""
+    names, marks = ", ".join(files), " + ".join(dict.fromkeys(mark for found in files.values() for mark in found))
     return Finding(
         cause=CAUSE,
         message=Text(
-            f"{file} has Windows line ends, which bash does not accept",
-            f"{file} 使用 Windows 换行符，bash 无法正确处理",
+            f"{names} was saved for Windows ({marks}), and bash misreads that",
+            f"{names} 是按 Windows 格式保存的（{marks}），bash 无法正确读取",
         ),
-        severity="note",
+        severity="warning",
         explanation=Text(
-            "bash takes the carriage return as part of the line, so no backslash continues one.",
-            "bash 把回车符当作行的一部分，反斜杠因此无法续行。",
+            "bash takes a carriage return or a byte order mark as part of a word, and a backslash before a carriage "
+            "return continues nothing. The command that was meant has been checked.",
+            "bash 把回车符和 BOM 当作词的一部分，回车符前的反斜杠也无法续行。dryfit 已按原意检查了完整的命令。",
         ),
-        evidence=(Evidence("CRLF", file, 1),),
+        evidence=tuple(Evidence(" + ".join(found), file, 1) for file, found in files.items()),
         fixes=(
             Fix(
-                Text("save it with LF line ends before it runs", "运行前另存为 LF 换行"),
+                Text("save it as UTF-8 without a BOM, with LF line ends", "另存为不带 BOM 的 UTF-8，并使用 LF 换行"),
+                tuple(ReplaceText(file, (0, 0), "") for file in files),  # every copy is written that way
             ),
         ),
     )

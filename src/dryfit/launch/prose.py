@@ -38,6 +38,14 @@ def find_command(text: str) -> str | None:
     return best + "\n" if _weight(best) else None
 
 
+def without_prose(text: str) -> str | None:
+    """The command after a lead-in such as "my command is:", on the lines where it stood."""
+    command = None if text.startswith("#!") else find_command(text)
+    before = text[: text.find(command.rstrip("\n"))] if command else ""
+    lead_in = before.rstrip().rpartition("\n")[2]
+    return "\n" * before.count("\n") + command if command and re.fullmatch(r"""[^#"']*[:：]""", lead_in) else None
+
+
 def _weight(command: str) -> int:
     return len(re.findall(r"\s--[A-Za-z]|\.ya?ml\b|\.json\b", command))
 

@@ -6,14 +6,15 @@ import os
 import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dryfit.errors import UsageError
 from dryfit.job.command import Command
 from dryfit.launch import findings, programs
-from dryfit.launch.dialects import to_bash
+from dryfit.launch.dialects import to_bash, windows_marks
 from dryfit.launch.limits import MAX_SCRIPT, Limit
+from dryfit.launch.prose import without_prose
 from dryfit.launch.record import Inclusion, is_job
 from dryfit.launch.shell import Shell
 from dryfit.launch.state import State, Variable
@@ -33,14 +34,18 @@ class Script:
     cwd: Path
     inclusions: tuple[Inclusion, ...] = ()
     self_references: frozenset[Spot] = frozenset()
+    saved_on_windows: bool = False  # then writing `text` back as it is mends the file
 
 
 def read_script(text: str, file: str | None, cwd: Path, environ: Mapping[str, str] = os.environ) -> Script:
     """`environ` is what the script starts with. A variable that neither it nor the script sets is unknown."""
     _refuse_foreign(text, file)
-    source = File(file, to_bash(text, file))
-    crlf = file and "\\\r\n" in text and source.text.count("\\\n") == text.count("\\\r\n")
-    return _read(source, cwd, environ, [findings.carriage_returns(file)] if file and crlf else [])
+    marks = windows_marks(text, file) if file else ()
+    script = _read(File(file, to_bash(text, file)), cwd, environ, marks)
+    if not any(map(is_job, script.commands)) and (command := without_prose(script.text)):
+        script = _read(File(file, command), cwd, environ, marks)
+        return replace(script, outcomes=(*script.outcomes, findings.PROSE))
+    return script
 
 
 def read_argv(argv: Sequence[str], cwd: Path, environ: Mapping[str, str] = os.environ) -> Script:
@@ -49,7 +54,7 @@ def read_argv(argv: Sequence[str], cwd: Path, environ: Mapping[str, str] = os.en
     prefixes = [f"{name}={shlex.quote(value)}" for name, _, value in (word.partition("=") for word in argv[:count])]
     text = " ".join([*prefixes, *map(_quote, argv[count:])]) + "\n"
     _refuse_foreign(text, None)
-    return _read(File(None, text), cwd, environ, [])
+    return _read(File(None, text), cwd, environ)
 
 
 def _quote(word: str) -> str:
@@ -74,7 +79,7 @@ def _refuse_foreign(text: str, file: str | None) -> None:
         )
 
 
-def _read(file: File, cwd: Path, environ: Mapping[str, str], notes: list[Outcome]) -> Script:
+def _read(file: File, cwd: Path, environ: Mapping[str, str], marks: tuple[str, ...] = ()) -> Script:
     inherited = {name: Variable.of(value, True, True) for name, value in environ.items() if name != "IFS"}
     shell = Shell(State(cwd, inherited, script=file.name or "bash"))
     shell.state.variables["PWD"] = Variable.of(str(cwd), True, True)
@@ -85,7 +90,9 @@ def _read(file: File, cwd: Path, environ: Mapping[str, str], notes: list[Outcome
     except Limit as limit:
         record.say(findings.stopped(limit.reason))
     jobs = [command for command in record.commands if is_job(command)]
-    outcomes = [*([findings.slipped(record.slips)] if record.slips else []), *record.outcomes, *notes]
+    outcomes = [*([findings.slipped(record.slips)] if record.slips else []), *record.outcomes]
+    if marked := ({file.name: marks} if file.name and marks else {}) | _marked(record.inclusions, cwd):
+        outcomes.append(findings.saved_on_windows(marked))
     if not any(is_job(command) or any(map(is_flag, command.args)) for command in record.commands):
         # Prose or Python is not a broken shell script.
         outcomes = [outcome for outcome in outcomes if not isinstance(outcome, Finding)]
@@ -99,7 +106,13 @@ def _read(file: File, cwd: Path, environ: Mapping[str, str], notes: list[Outcome
         cwd,
         tuple(record.inclusions),
         frozenset(record.self_references),
+        bool(marks),
     )
+
+
+def _marked(inclusions: Sequence[Inclusion], cwd: Path) -> dict[str, tuple[str, ...]]:
+    names = dict.fromkeys(included.file.name for included in inclusions if included.file.name)
+    return {name: marks for name in names if (marks := windows_marks((cwd / name).read_bytes().decode(), name))}
 
 
 def invocation(command: Command) -> tuple[list[str], dict[str, str]]:
