@@ -49,3 +49,8 @@ def test_requirements_in_another_encoding_are_refused_by_name(tmp_path):
     (tmp_path / "freeze.txt").write_text("trl==0.16.1\n", "utf-16")
     with pytest.raises(UsageError, match="UTF-8"):
         from_requirements(tmp_path / "freeze.txt")
+
+
+def test_a_wheel_that_was_installed_from_a_file_gives_its_version(tmp_path):
+    (tmp_path / "freeze.txt").write_text("trl @ file:///tmp/trl-0.16.1-py3-none-any.whl#sha256=ab\n")
+    assert str(from_requirements(tmp_path / "freeze.txt").version("trl")) == "0.16.1"

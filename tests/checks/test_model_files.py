@@ -129,3 +129,12 @@ def test_first_releases_against_the_real_ones(tmp_path, first):
     new = {name for name, release in FIRST_RELEASE.items() if Version(release) == Version(first)}
     assert new <= types(f"=={first}")
     assert not new & types(f"<{first}")
+
+
+def test_a_config_with_a_byte_order_mark_is_refused_and_still_read(tmp_path):
+    config = write_model(tmp_path / "model", {"vocab_size": 10}) / "config.json"
+    clean = run(tmp_path).causes
+    config.write_text(config.read_text(), "utf-8-sig")
+    with pytest.raises(ValueError, match="BOM"):
+        json.loads(config.read_text("utf-8"))
+    assert sorted(run(tmp_path).causes) == sorted(["checkpoint-corrupt", *clean])

@@ -172,3 +172,23 @@ def test_an_interrupted_fix_leaves_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(data, "retokenize", interrupted)
     assert dryfit("fix", "train.sh", "--out", "fixed", cwd=tmp_path).code == 130
     assert set(tmp_path.rglob("*")) == before
+
+
+def test_files_that_were_saved_for_windows_are_written_for_bash(tmp_path):
+    paddle.write_job(tmp_path, flags="--max_length $NEW")
+    (tmp_path / "env.sh").write_bytes(b"NEW=100\r\n")
+    text = "source env.sh\n" + (tmp_path / "predict.sh").read_text()
+    (tmp_path / "predict.sh").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    assert not fix(tmp_path, "predict.sh").json["findings"]
+    assert started(tmp_path / "fixed/launch.sh", "python")[-2:] == ["--max_length", "100"]
+    assert b"\r" not in (tmp_path / "fixed/env.sh").read_bytes()
+    (tmp_path / "env.sh").write_text("NEW=100\n")
+    assert "LF line ends" in fix(tmp_path, "predict.sh", out="again").json["changes"][0]
+
+
+def test_a_json_config_loses_its_byte_order_mark(tmp_path):
+    paddle.write_job(tmp_path)
+    config = {"model_name_or_path": "./model", "data_file": "prompts.json", "dtype": "float16", "max_length": 8}
+    (tmp_path / "a.json").write_text(json.dumps(config), "utf-8-sig")
+    assert "config-invalid" in fix(tmp_path, "--", "python", "predictor.py", "a.json").json["changes"][0]
+    assert json.loads((tmp_path / "fixed/a.json").read_text()) == config

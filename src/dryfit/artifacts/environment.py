@@ -109,6 +109,7 @@ def from_requirements(path: Path) -> Environment:
     for number, line in enumerate(lines, 1):
         pinned = re.match(r"\s*([A-Za-z0-9][\w.-]*)(?:\[.*\])?(?:\s*={1,3}\s*|\s+)(\d[\w.+!]*)(?![\w.*])", line)
         unpinned = re.match(r"\s*([A-Za-z0-9][\w.-]*)\s*(?:[@<>~!=\[]|$)", line) or re.search(r"#egg=([\w.-]+)", line)
+        pinned = pinned or re.match(r"\s*([A-Za-z0-9][\w.-]*) @ \S*/\w+-(\d[\w.!]*)[^/\s]*\.whl", line)
         if match := pinned or unpinned:
             name = canonicalize_name(match[1])
             listed[str(name)] = Package(name, parse_version(pinned[2]) if pinned else None, path, number)

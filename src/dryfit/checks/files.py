@@ -1,20 +1,26 @@
-"""Whether the model's files are there and whole."""
+"""Whether the model's files are there and whole, and the job's JSON files can be loaded."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 
 from dryfit.artifacts.checkpoint import Tensor
 from dryfit.context import Context
+from dryfit.edits import ReplaceText
 from dryfit.errors import Unreadable
+from dryfit.job.spec import Job
 from dryfit.report import Checked, Evidence, Finding, Fix, Outcome, unreadable
 from dryfit.text import Text
 
 MODEL = Text("the model's files", "模型文件")
 WEIGHTS = Text("the weight files", "权重文件")
+_MODEL_JSON = ("config.json", "tokenizer_config.json", "tokenizer.json", "model.safetensors.index.json")
 
 
 def check(context: Context) -> Iterator[Outcome]:
+    yield from _marked_configs(context.job)
     source = context.job.model.source
     if not source.value and (source.known or context.job.task == "other"):
         return
@@ -23,11 +29,42 @@ def check(context: Context) -> Iterator[Outcome]:
         yield unreadable(MODEL, model, Evidence.of(source))
         return
     yield Checked(MODEL)
+    if not model.files.only and (marked := _with_mark(filter(None, map(model.files.local, _MODEL_JSON)))):
+        yield _byte_order_mark("checkpoint-corrupt", marked, mendable=False)
     if isinstance(model.weights, Unreadable):
         yield unreadable(WEIGHTS, model.weights, Evidence.of(source))
         return
     yield Checked(WEIGHTS)
     yield from empty_tensors(model.weights, Evidence.of(source))
+
+
+def _with_mark(paths: Iterable[Path]) -> list[Path]:
+    def starts_with_mark(path: Path) -> bool:
+        with path.open("rb") as file:
+            return file.read(len(BOM_UTF8)) == BOM_UTF8
+
+    return [path for path in dict.fromkeys(paths) if path.is_file() and starts_with_mark(path)]
+
+
+def _marked_configs(job: Job) -> Iterator[Finding]:
+    origins = (job.home, *(setting.origin for setting in job.parallel.deepspeed.values()))
+    if marked := _with_mark(job.command.cwd / o.file for o in origins if o.syntax == "json" and o.file):
+        yield _byte_order_mark("config-invalid", marked, mendable=True)
+
+
+def _byte_order_mark(cause: str, paths: list[Path], mendable: bool) -> Finding:
+    names = ", ".join(path.name for path in paths)
+    edits = tuple(ReplaceText(str(path), (0, 0), "") for path in paths if mendable)  # a copy never has the mark
+    return Finding(
+        cause=cause,
+        confidence="likely",  # a few releases read JSON with a YAML parser
+        message=Text(
+            f"{names} starts with a byte order mark, and Python's json.load refuses that",
+            f"{names} 以 BOM 开头，Python 的 json.load 不接受",
+        ),
+        evidence=tuple(Evidence("BOM", str(path), 1) for path in paths),
+        fixes=(Fix(Text("save it as UTF-8 without a BOM", "另存为不带 BOM 的 UTF-8"), edits),),
+    )
 
 
 def empty_tensors(tensors: Mapping[str, Tensor], source: Evidence) -> Iterator[Finding]:
