@@ -81,3 +81,17 @@ def test_the_real_opt_crashes_at_exactly_the_predicted_length(tmp_path, beyond):
     )
     assert (result.causes, real.returncode) == (([CAUSE], 1) if beyond else ([], 0)), real.stderr
     assert (f"< {POSITIONS + 2}, but got {POSITIONS + 2}" in real.stderr) == bool(beyond)
+
+
+def test_paddles_tokenizer_class_brings_its_own_pad_token(tmp_path):
+    write_job(tmp_path, flags="--max_length 100")
+    (tmp_path / "model/tokenizer_config.json").write_text('{"tokenizer_class": "GPTTokenizer"}')
+    assert check("predict.sh", cwd=tmp_path).json["findings"] == []
+
+
+def test_the_predictor_needs_a_dtype_or_an_adapter_that_exists(tmp_path):
+    script = write_job(tmp_path, flags="--max_length 100")
+    script.write_text(script.read_text().replace("--dtype float16", ""))
+    assert check(script, cwd=tmp_path).finding("incompatible-options")["facts"] == {"flag": "dtype"}
+    script.write_text(script.read_text().rstrip() + " --lora_path ./nowhere")
+    assert [finding["cause"] for finding in check(script, cwd=tmp_path).json["findings"]] == ["model-not-found"]

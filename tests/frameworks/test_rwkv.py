@@ -166,3 +166,17 @@ def test_the_offered_prime_is_the_largest_that_works(tokens, length, share):
     works = [n for n in range(2, slots + 1) if n % 3 == 2 and is_prime(n) and n / slots > share and n * length < tokens]
     assert safe_prime(tokens, length, share) == max(works, default=None)
     assert all(prime_problem(prime, tokens, length, share) is None for prime in works)
+
+
+@pytest.mark.parametrize(
+    ("flags", "severity"),
+    [({"devices": "0,"}, "error"), ({"ctx_len": 0}, "error"), ({"devices": None}, "warning")],
+)
+def test_counts_must_be_given_as_counts(tmp_path, flags, severity):
+    finding = run(tmp_path, data="20B", **flags).finding("incompatible-options")
+    assert (finding["facts"]["flag"], finding["severity"]) == (*flags, severity)
+
+
+def test_binidx_alone_tells_the_framework(tmp_path):
+    flags = {name: FLAGS[name] for name in ("data_file", "data_type", "vocab_size")}
+    assert run(tmp_path, base=flags).causes[0] == "token-id-out-of-range"

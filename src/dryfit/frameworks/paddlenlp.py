@@ -148,6 +148,38 @@ def read(command: Command, site: Site) -> tuple[Job, Iterable[Outcome]]:
 
 
 def check(context: Context) -> Iterator[Outcome]:
+    yield from _loading(context.job)
+    yield from _lengths(context)
+
+
+def _loading(job: Job) -> Iterator[Finding]:
+    """The predictor takes its dtype from an adapter, or else from the flag, which has no default."""
+    flags = Parsed(job.options)
+    dtype, adapter = flags.text("dtype"), flags.text("lora_path", "prefix_path")
+    if job.task != "generate":
+        return
+    if adapter.value and not (job.command.cwd / adapter.value).is_dir():
+        yield Finding(
+            cause="model-not-found",
+            message=Text(f"the adapter {adapter.value} does not exist", f"适配器 {adapter.value} 不存在"),
+            evidence=(Evidence.of(adapter),),
+        )
+    source = _source(job.command)
+    if dtype.known and not (dtype.value or adapter.given) and (not source or "specific the model dtype" in source):
+        yield Finding(
+            cause="incompatible-options",
+            severity="error" if source else "warning",
+            confidence="likely",
+            message=Text(
+                "the predictor requires --dtype, which is left out", "predictor 要求提供 --dtype，但任务中没有"
+            ),
+            facts={"flag": "dtype"},
+            evidence=(Evidence.of(dtype),),
+            fixes=(Fix(Text("add --dtype float16, bfloat16 or float32", "加上 --dtype float16、bfloat16 或 float32")),),
+        )
+
+
+def _lengths(context: Context) -> Iterator[Outcome]:
     """Later predictors refuse lengths whose sum passes a limit, whatever the prompts are."""
     job = context.job
     prompt, new, flag = (

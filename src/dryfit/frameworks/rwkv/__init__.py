@@ -28,7 +28,9 @@ _ADAPTED = ("key", "value", "receptance")
 
 
 def recognise(command: Command) -> Match:
-    return Match.FLAGS if command.kind == "script" and len(TELLTALES & _used(command)) >= 2 else Match.NO
+    used = _used(command)
+    binidx = "data_type" in used and any((word.text or "").endswith("binidx") for word in command.args)
+    return Match.FLAGS if command.kind == "script" and (binidx or len(TELLTALES & used) >= 2) else Match.NO
 
 
 def command_for(config: Mapping[str, object], path: str) -> list[str] | None:
@@ -65,8 +67,8 @@ def check(context: Context) -> Iterator[Outcome]:
     from dryfit.frameworks.rwkv import data, settings, weights
 
     plan = Plan.of(context.job)
+    yield from weights.check(plan, context)  # first: with the wrong checkpoint, the right data looks wrong too
     yield from data.check(plan, context)
-    yield from weights.check(plan, context)
     yield from settings.check(plan, context)
 
 

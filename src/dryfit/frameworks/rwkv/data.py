@@ -28,6 +28,8 @@ def check(plan: Plan, context: Context) -> Iterator[Outcome]:
         return
     name = _prefix_meant(flag.value, plan.command.cwd)
     try:
+        if not flag.value and kind.value != "dummy":
+            raise Unreadable(Text("the job gives no --data_file", "任务没有给出 --data_file"), "dataset-not-found")
         if kind.value != "binidx" and (name is not None or plan.trainer is V7):
             yield Finding(
                 cause="incompatible-options",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from dryfit.artifacts.environment import Environment
 from dryfit.context import Context
@@ -20,7 +21,7 @@ MIN_BATCH = 8
 
 def check(plan: Plan, context: Context) -> Iterator[Outcome]:
     yield Checked(Text(f"{plan.trainer.name}'s constraints", f"{plan.trainer.name} 的约束条件"))
-    for rule in (_lora_refusal, _batch, _widths, _kernel, _modes, _folder):
+    for rule in (_counts, _left_out, _lora_refusal, _batch, _widths, _kernel, _modes, _folder):
         yield from rule(plan)
     yield from _interpreter(plan, context.site.environment)
     yield from _endless(plan)
@@ -29,11 +30,12 @@ def check(plan: Plan, context: Context) -> Iterator[Outcome]:
 def _demand(plan: Plan, flag: Setting[object], need: str, value: object = None) -> Finding:
     """`need` completes "the trainer needs it to be …"; `value` is one that would do."""
     advice = Fix(Text(f"make --{flag.name} {need}", f"让 --{flag.name} {zh(need)}"))
+    state = Text("not set", "未设置") if flag.value is None else _exactly(flag.value)
     return Finding(
         cause="incompatible-options",
         message=Text(
-            f"{flag.name} is {flag.value}, but {plan.trainer.name} needs it to be {need}",
-            f"{flag.name} 为 {flag.value}，而 {plan.trainer.name} 要求它{zh(need)}",
+            f"{flag.name} is {state}, but {plan.trainer.name} needs it to be {need}",
+            f"{flag.name} {zh(state)}，而 {plan.trainer.name} 要求它{zh(need)}",
         ),
         facts={"flag": flag.name, "value": flag.value},
         evidence=(Evidence.of(flag),),
@@ -47,6 +49,25 @@ def _multiple(of: object) -> Text:
 
 def _exactly(value: object, why: str = "") -> Text:
     return Text(f"{value} {why}".strip(), f"为 {value}{zh(why)}")
+
+
+def _counts(plan: Plan) -> Iterator[Finding]:
+    for flag in map(plan.flags.text, ("devices", "micro_bsz", "ctx_len")):
+        if flag.value is not None and not (flag.value.isdecimal() and int(flag.value)):
+            cards = len(flag.value.strip(",").split(",")) if flag.name == "devices" and "," in flag.value else None
+            yield _demand(plan, flag, Text("a count of 1 or more", "是不小于 1 的整数"), cards)
+
+
+def _left_out(plan: Plan) -> Iterator[Finding]:
+    """Lightning 1.x gives these flags defaults that the trainer cannot compute with."""
+    if plan.trainer not in (LORA, V7):
+        return
+    source = plan.script.read_text("utf-8", "replace") if plan.script.is_file() else ""
+    for name, use, value in (("devices", "int(args.devices)", 1), ("precision", "args.precision.upper()", "bf16")):
+        flag = plan.flags.text(name)
+        if flag.known and flag.value is None and (use in source or not source):
+            finding = _demand(plan, flag, Text("given", "明确给出"), value)
+            yield finding if source else replace(finding, severity="warning", confidence="likely")
 
 
 def _lora_refusal(plan: Plan) -> Iterator[Finding]:
@@ -146,7 +167,12 @@ def _kernel(plan: Plan) -> Iterator[Finding]:
     cuda &= plan.version != 5 or plan.text("my_testing") not in ("r", "r2", "r3", "r2r3")  # previews in plain torch
     reason = Text("for its CUDA kernel", "（CUDA 内核的要求）")
     if precision.value and precision.value not in (("bf16",) if cuda else ("fp32", "tf32", "fp16", "bf16")):
-        yield _demand(plan, precision, _exactly("bf16", reason) if cuda else _exactly("fp32, tf32, fp16, bf16"), "bf16")
+        yield _demand(
+            plan,
+            precision,
+            _exactly("bf16", reason) if cuda else Text("fp32, tf32, fp16 or bf16", "是 fp32、tf32、fp16 或 bf16"),
+            "bf16",
+        )
     if cuda and plan.version == 7 and length.value and length.value % 16:
         yield _demand(plan, length, _multiple(16), length.value // 16 * 16 or 16)
 
