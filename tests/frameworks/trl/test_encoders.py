@@ -28,7 +28,7 @@ CASES = [
     ("sft", "thinking", "messages", "--assistant_only_loss", "1.1"),
     ("sft", "smol", "messages", "--assistant_only_loss --truncation_mode keep_end {length} 80", "1.21"),
     ("sft", "smol", "messages", "--chat_template_path marked.jinja --assistant_only_loss", "0.19"),
-    ("sft", "smol", "messages", "--packing {length} 96", "0.20"),
+    ("sft", "smol", "messages", "{packing} {length} 96", "0.20"),
     ("sft", "smol", "labels", "{length} 40", "0.19"),
     ("sft", "smol", "masks", "--completion_only_loss true", "0.17"),
     ("dpo", "bos", "pairs", "{pair}", ""),
@@ -76,6 +76,7 @@ def commands(release):
     spellings = {
         "length": "--max_seq_length" if at < (0, 16) else "--max_length",
         "pair": "--max_prompt_length 30 --max_completion_length 20" if at < (0, 29) else "--max_length 70",
+        "packing": "" if (0, 27) <= at < (0, 29) else "--packing",  # which then splits rows; dryfit keeps them whole
         "kto": "--max_length 70" + " --max_prompt_length 30" * (at < (0, 27)),
     }
     return [

@@ -9,9 +9,22 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from dryfit.frameworks.trl.preparation import TokenizerSetup
-from dryfit.frameworks.trl.sft import IGNORED, numbers
+from dryfit.frameworks.trl.sft import numbers
 from dryfit.job import fields as checked
-from dryfit.job.encoding import Encoded, Mark, Part, Record, Reject, Rejection, Row, accepted, cut, from_mask, length
+from dryfit.job.encoding import (
+    IGNORED_LABEL,
+    Encoded,
+    Mark,
+    Part,
+    Record,
+    Reject,
+    Rejection,
+    Row,
+    accepted,
+    cut,
+    from_mask,
+    length,
+)
 from dryfit.text import Text
 
 if TYPE_CHECKING:
@@ -38,7 +51,7 @@ class Strategy:
         if records and all(name in records[0] for name in _TOKENIZED):
             encoded.pretokenized = True
             for index, (ids, labels) in accepted(records, _tokenized, encoded):
-                self._add(encoded, index, from_mask(ids, [label != IGNORED for label in labels]), labels)
+                self._add(encoded, index, from_mask(ids, [label != IGNORED_LABEL for label in labels]), labels)
             return encoded
         tokenizer = self.setup.applied(tokenizer) if tokenizer else None
         if tokenizer and tokenizer.eos_id is not None:

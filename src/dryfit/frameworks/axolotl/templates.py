@@ -8,6 +8,7 @@ from pathlib import Path
 from dryfit.artifacts.environment import Environment
 from dryfit.errors import Unreadable
 from dryfit.frameworks.trainer import exists
+from dryfit.frameworks.trl.job import OTHER_TEMPLATE
 from dryfit.frameworks.trl.model import CHATML
 from dryfit.frameworks.trl.preparation import TokenizerSetup
 from dryfit.options import Parsed
@@ -15,7 +16,6 @@ from dryfit.options.config import read_text
 from dryfit.options.spelling import similar
 from dryfit.text import Text
 
-MARGIN = 0.1  # where the tokenizer's own template stands in for one of Axolotl's
 _FALLBACK = "tokenizer_default_fallback_"
 _KNOWN = {
     "chatml": CHATML.template,
@@ -42,7 +42,7 @@ def choose_template(
         return setup, 0.0
     source = _named(name.removeprefix(_FALLBACK), environment)
     if source is None:
-        return replace(setup, fallback_template=CHATML.template), MARGIN
+        return replace(setup, fallback_template=CHATML.template), OTHER_TEMPLATE
     return replace(setup, fallback_template=source) if name.startswith(_FALLBACK) else replace(
         setup, template=source
     ), 0.0

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dryfit.artifacts.template import GENERATION
 from dryfit.frameworks.trl.preparation import Messages, Release
 from dryfit.job.encoding import Reject, shared_length
 from dryfit.text import Text
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from dryfit.artifacts.tokenizer import Span, Tokenizer
 
 SWAPS_TEMPLATES = (1, 1)  # from this release on, TRL has its own marked copies of well-known templates
-_MARKER = re.compile(r"\{%[-+]?\s*generation\s*[-+]?%\}")
 
 
 def render_marked(
@@ -23,7 +22,7 @@ def render_marked(
 ) -> tuple[str, list[Span]]:
     """`installed` is TRL's own folder."""
     own = tokenizer.chat_template
-    marked = own is None or _MARKER.search(own)
+    marked = own is None or GENERATION.search(own)
     swapped = None
     if own and release >= SWAPS_TEMPLATES and (not marked or release >= (1, 20)):
         swapped = _training_templates(installed).get(own.removesuffix("\n")) if installed else None

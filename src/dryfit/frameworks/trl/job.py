@@ -24,7 +24,8 @@ from dryfit.report import Evidence, Outcome, unreadable
 from dryfit.setting import UNKNOWN, Setting
 from dryfit.text import Text
 
-APPROXIMATE = 0.02  # the margin where a template or a trainer is only approximated
+APPROXIMATE = 0.02  # the margin where a trainer is only approximated
+OTHER_TEMPLATE = 0.1  # where the tokenizer's template stands in for the framework's, which may add to each turn
 
 # The release in which each trainer stopped calling PEFT's prepare_model_for_kbit_training.
 _PREPARES_KBIT_UNTIL = {"sft": (0, 26), "dpo": (0, 29), "kto": (1, 4), "reward": (0, 26)}
@@ -171,7 +172,7 @@ def _encoder(handed: Handed, environment: Environment) -> Encoder:
             packing=_packing(handed),
             masks_pad=handed.masks_pad,
             installed=Path(source).parent if source else None,
-            margin=APPROXIMATE if assistant_only and source is None and release >= SWAPS_TEMPLATES else 0.0,
+            margin=OTHER_TEMPLATE if assistant_only and source is None and release >= SWAPS_TEMPLATES else 0.0,
             **common,
         )
     prompt_limit = options.integer("max_prompt_length").value
@@ -179,10 +180,7 @@ def _encoder(handed: Handed, environment: Environment) -> Encoder:
         answer_limit = options.integer("max_completion_length").value
         return DpoEncoder(max_prompt_length=prompt_limit, max_completion_length=answer_limit, **common)
     if name == "kto":
-        margin = APPROXIMATE if (0, 27) <= release < (1, 3) else 0.0
-        return KtoEncoder(
-            max_prompt_length=prompt_limit or (128 if release < (0, 27) else None), margin=margin, **common
-        )
+        return KtoEncoder(max_prompt_length=prompt_limit or (128 if release < (0, 27) else None), **common)
     if name == "reward":
         return RewardEncoder(**common)
     return PromptEncoder(max_prompt_length=_sequences(handed).max_length.value, **common)

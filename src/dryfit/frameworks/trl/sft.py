@@ -24,6 +24,7 @@ from dryfit.frameworks.trl.preparation import (
 )
 from dryfit.job import fields
 from dryfit.job.encoding import (
+    IGNORED_LABEL,
     Encoded,
     Mark,
     Part,
@@ -42,7 +43,6 @@ from dryfit.text import Text
 if TYPE_CHECKING:
     from dryfit.artifacts.tokenizer import Span, Tokenizer
 
-IGNORED = -100
 OWN_COLLATOR = (0, 16, 1)  # before it, transformers' collator masked every pad id, wherever it stood
 _NO_TEXT = Text(
     "it has none of the fields `messages`, `prompt` with `completion`, and `{}`",
@@ -147,7 +147,7 @@ class SftEncoder(Preparation):
         if self.release < (0, 17) or self.masks_pad:
             return self._collated(ids, tokenizer), ()
         labels = numbers(record, "labels", len(ids)) if "labels" in record and self.release >= (0, 19) else []
-        masks = [[label != IGNORED for label in labels]] if labels else []
+        masks = [[label != IGNORED_LABEL for label in labels]] if labels else []
         if not labels or self.release < (1, 7):
             names = ["completion_mask"] * self._completion_only(record) + ["assistant_masks"] * (
                 self.release >= (0, 19)
