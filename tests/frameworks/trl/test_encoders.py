@@ -45,8 +45,8 @@ CASES = [
 # Each release whose preparation differs from the one before, on a transformers of its time.
 OLDER = [
     *((release, "swift-3.4.0-trl-0.16") for release in ("0.13.0", "0.15.2", "0.16.1", "0.17.0", "0.19.1")),
-    *((release, "trl-0.24") for release in ("0.20.0", "0.23.1", "0.24.0", "0.26.2", "0.28.0")),
-    *((release, "swift") for release in ("0.29.1", "1.3.0", "1.9.2", "1.14.2")),
+    *((release, "trl-0.24") for release in ("0.20.0", "0.23.1", "0.24.0", "0.26.2", "0.28.0", "0.29.1")),
+    *((release, "swift") for release in ("1.3.0", "1.9.2", "1.14.2")),
 ]
 
 
@@ -79,6 +79,8 @@ def commands(release):
         "packing": "" if (0, 27) <= at < (0, 29) else "--packing",  # which then splits rows; dryfit keeps them whole
         "kto": "--max_length 70" + " --max_prompt_length 30" * (at < (0, 27)),
     }
+    if at[:2] == (0, 29):
+        spellings["pair"] = ""  # it cuts in its loss function, after the collator
     return [
         f"trl {method} --model_name_or_path {model} --dataset_name {data} {flags.format(**spellings)} {COMMON}"
         for method, model, data, flags, since in CASES

@@ -101,7 +101,8 @@ def _config(named: Setting[object], command: Command) -> dict[str, Setting[objec
 
 def config_file(name: str, command: Command) -> dict[str, Setting[object]]:
     if not exists(command.cwd / name):
-        raise Unreadable(Text(f"the config file {name} does not exist", f"配置文件 {name} 不存在"), "config-invalid")
+        message = Text(f"the config file {name} does not exist", f"配置文件 {name} 不存在")
+        raise Unreadable(message, "config-invalid", name)
     return read_config(command.cwd / name)
 
 
