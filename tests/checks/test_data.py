@@ -8,6 +8,7 @@ from functools import partial
 import pytest
 
 from dryfit.checks import data, tokens
+from dryfit.checks.data.rules import ENCODING
 from dryfit.context import Context, Site
 from dryfit.edits import SetAside, SetOption
 from dryfit.job.command import Command, Word
@@ -94,6 +95,30 @@ def test_a_cut_text_is_an_answer_if_it_has_turns(check, text, severity):
     assert verdicts(report) == [("answer-truncated", severity)]
 
 
+def test_one_mistake_in_several_data_sets_is_one_finding(check, tmp_path):
+    def sets(encoder, *contents):
+        files = [models.write_jsonl(tmp_path / f"{i}.jsonl", records) for i, records in enumerate(contents)]
+        return tuple(
+            DataSpec(source=Setting("data", file.name), files=(file,), encoder=encoder, role=role)
+            for file, role in zip(files, ("train", "train", "eval"), strict=True)
+        )
+
+    short = Answers(limit=64)
+    (finding,) = check(
+        [], encoder=short, data=sets(short, [LONG_ANSWER], [GOOD] * 8 + [LONG_ANSWER], [LONG_ANSWER])
+    ).findings
+    assert (finding.severity, finding.facts["count"], finding.facts["total"]) == ("warning", 2, 10)
+    assert [edit.file.name for edit in finding.fixes[1].edits] == ["0.jsonl", "1.jsonl"]
+    assert len(check([], {"vocab_size": 300}, data=sets(Answers(), [GOOD], [GOOD], [GOOD])).findings) == 1
+    assert len(check([], data=sets(Answers(), [GOOD], [{"prompt": "a"}], [{"prompt": "a"}])).findings) == 1
+    assert len(check([], data=sets(Answers(), [GOOD], [GOOD, {"prompt": "a"}], [GOOD, {"prompt": "a"}])).findings) == 2
+
+
+def test_a_table_with_semicolons_is_named(check):
+    (finding,) = check(b"prompt;answer\nWhy?;Because\n", spec={"format": "csv"}).findings
+    assert "commas" in finding.fixes[0].summary
+
+
 def test_cut_documents_and_evaluation_data_are_only_warnings(check):
     assert verdicts(check([{"ids": [5] * 99}], encoder=Answers(limit=64))) == [("answer-truncated", "warning")]
     assert verdicts(check([LONG_PROMPT], encoder=Answers(limit=64), spec={"role": "eval"}))[0][1] == "warning"
@@ -157,7 +182,7 @@ def test_rows_in_another_models_chat_format(check):
 def test_without_a_tokenizer_fields_are_checked_and_the_rest_is_skipped(check):
     report = check([GOOD, {"prompt": "a"}], tokenizer=None)
     assert verdicts(report) == [("dataset-schema", "error")]
-    assert [skip.check for skip in report.skipped] == [tokens.TOKENIZER, data.ENCODING]
+    assert [skip.check for skip in report.skipped] == [tokens.TOKENIZER, ENCODING]
 
 
 def test_ids_and_labels_that_the_data_brings(check):

@@ -12,10 +12,11 @@ import pyarrow.parquet
 import pytest
 
 from dryfit.artifacts.records import read_records
+from dryfit.artifacts.records.streams import plain_name
 from dryfit.errors import Unreadable
 from dryfit.job.spec import DataSpec
 from dryfit.scan import Place, processes, scan
-from dryfit.scan.aside import kept_name, set_aside
+from dryfit.scan.aside import set_aside
 from dryfit.scan.plan import data_files, shards
 from dryfit.scan.shard import Task, scan_shard
 from dryfit.setting import Setting
@@ -95,7 +96,7 @@ def test_faulty_records_are_found_and_set_aside_in_each_format(tmp_path, name):
     path = write(tmp_path / name)
     assert records_of(scan(spec_of(path), None)) == {"dataset-schema": [8, 1008, 2008]}
     assert sum(shard.size for shard in shards(data_files(spec_of(path)), step=99)) == path.stat().st_size
-    kept, aside = (tmp_path / f"{part}-{kept_name(path)}" for part in ("kept", "aside"))
+    kept, aside = (tmp_path / f"{part}-{plain_name(path)}" for part in ("kept", "aside"))
     assert list(set_aside(spec_of(path), None, path, ["dataset-schema"], kept, aside)) == [8, 1008, 2008]
     assert list(read_records(kept)) == [record for record in read_records(path) if record["answer"]]
     assert [record["answer"] for record in read_records(aside)] == [None] * 3

@@ -62,17 +62,14 @@ def _rows(table: Table) -> Evidence:
 
 
 def _scanned(context: Context) -> list[Scanned]:
-    """The data sets that were encoded."""
-    from dryfit.checks.data.scanned import Scanned
+    from dryfit.checks.data.scanned import encoded_data
 
-    return [
-        Scanned(context, spec, scan)
-        for spec, scan in context.scans
-        if not isinstance(scan, Unreadable) and scan.lengths
-    ]
+    return encoded_data(context)
 
 
 def _ids(context: Context, table: Table) -> Iterator[Outcome]:
+    """One finding for ids and one for labels, whichever data sets hold them."""
+    found: dict[Fault, Finding] = {}
     for data in _scanned(context):
         yield Checked(IDS)
         for fault, bad in data.scan.bad_ids.items():
@@ -80,7 +77,8 @@ def _ids(context: Context, table: Table) -> Iterator[Outcome]:
                 context.tokenizer and 0 <= bad.value <= bad.largest < context.tokenizer.size
             )
             if not (context.job.model.resizes_embedding and fits_resized):
-                yield _bad_ids(data, fault, table)
+                found.setdefault(fault, _bad_ids(data, fault, table))
+    yield from found.values()
 
 
 def _bad_ids(data: Scanned, fault: Fault, table: Table) -> Finding:
@@ -200,7 +198,7 @@ def _past_the_end(context: Context, tokenizer: Tokenizer, table: Table) -> Itera
 def _larger_tokenizer(context: Context, tokenizer: Tokenizer, table: Table) -> Finding:
     beyond = tokenizer.size - table.rows
     only_added = beyond <= sum(token >= table.rows for token in tokenizer.vocabulary.added)
-    all_read = 0 < len(_scanned(context)) == len(context.job.data)
+    all_read = 0 < sum(len(data.parts) for data in _scanned(context)) == len(context.job.data)
     return Finding(
         cause="token-id-out-of-range" if only_added else "tokenizer-mismatch",
         severity="warning" if all_read or (only_added and not tokenizer.new_tokens) else "error",

@@ -104,13 +104,25 @@ class Editor:
         elif not setting.given:
             self._add(setting, value)
         elif origin.syntax == "flag":
-            self._change(origin.file, lambda text: in_shell.set_flag(text, setting, value))
+            self._set_flag(setting, value)
         elif origin.syntax != "python":
             self._change(origin.file, lambda text: in_config.set_value(text, origin, value))
         elif span := origin.value_span:
             self._change(origin.file, lambda _: Splice(*span, in_python.spell(value)))
         else:
             raise Inapplicable
+
+    def _set_flag(self, setting: Setting[object], value: object) -> None:
+        """In a sweep, one turn's value is changed where it is listed, so that the other turns keep theirs."""
+        word = in_shell.swept_word(self._script.commands, self._job.command, setting.origin)
+        if word is None:
+            self._change(setting.origin.file, lambda text: in_shell.set_flag(text, setting, value))
+            return
+        spelled = in_shell.spell(value)
+        if word.source is None or spelled.startswith("'"):  # the list may stand in quotes of its own
+            raise Inapplicable
+        file, span = word.source
+        self._change(file, lambda _: Splice(*span, spelled))
 
     def _add(self, setting: Setting[object], value: object) -> None:
         home, origin = self._job.home, setting.origin
@@ -201,10 +213,10 @@ class Editor:
         data.retokenize(edit, prefix, self._context.site.progress)
 
     def _set_aside(self, file: Path, causes: set[str]) -> None:
-        from dryfit.scan.aside import kept_name
+        from dryfit.artifacts.records.streams import plain_name
 
         assert self._context
-        job, name = self._job, kept_name(file)
+        job, name = self._job, plain_name(file)
         if found := references.naming(job, file):
             target = kept = self._folder.place(name, "data")
             self.written.append(kept)

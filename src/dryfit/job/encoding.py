@@ -12,6 +12,8 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 T = TypeVar("T")
 Record = Mapping[str, Any]
 
+IGNORED_LABEL = -100
+
 
 class Mark(IntEnum):
     MASKED = 0  # seen by the model, no loss

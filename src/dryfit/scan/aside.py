@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 from dryfit.artifacts.records import DataFile, open_data, tables
 from dryfit.artifacts.records.batch import Broken
-from dryfit.artifacts.records.streams import plain_name
 from dryfit.job.spec import DataSpec
 from dryfit.scan.result import Fault
 from dryfit.scan.shard import Shard, Task, scan_shard
@@ -21,10 +20,6 @@ if TYPE_CHECKING:
     from dryfit.artifacts.tokenizer import Tokenizer
 
 Wanted = Callable[[int], bool]  # by the record's number
-
-
-def kept_name(file: Path) -> str:
-    return plain_name(file)
 
 
 def set_aside(

@@ -105,7 +105,7 @@ class Scan:
         known.largest = max(known.largest, found.largest)
 
     def extend(self, later: Scan, before: int) -> None:
-        """Add the next shard's scan. `before` records of its file came in earlier shards."""
+        """Add the next shard's scan, or another data set's. `before` records of its file came in earlier shards."""
 
         def moved(place: Place) -> Place:
             return Place(place.file, place.record + before)
@@ -119,7 +119,7 @@ class Scan:
         for fault, found in later.faults.items():
             tally = self.tally(fault)
             tally.count += found.count
-            tally.files[found.first[0].file] = None
+            tally.files |= found.files or {found.first[0].file: None}
             tally.first += map(moved, found.first[: EXAMPLES - len(tally.first)])
         for fault, bad in later.bad_ids.items():
             self.add_bad_ids(fault, bad)

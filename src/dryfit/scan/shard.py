@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from dryfit.artifacts.records import DataFile
 from dryfit.artifacts.records.batch import Batch, Broken, too_deep
-from dryfit.job.encoding import Encoded, Encoder, Mark, Row, kept_ids, length
+from dryfit.job.encoding import IGNORED_LABEL, Encoded, Encoder, Mark, Row, kept_ids, length
 from dryfit.job.fields import kind_name
 from dryfit.scan import symptoms
 from dryfit.scan.columns import columns
@@ -206,7 +206,7 @@ class _Scanner:
             parts = [ids for ids, mark in row.parts if mark <= Mark.TRAINED and ids]
             if any(max(ids) >= limit or (pretokenized and min(ids) < 0) for ids in parts):
                 self._note_ids(symptoms.BAD_ID, row, [t for ids in parts for t in ids if not 0 <= t < limit])
-            elif bad := [t for t in row.labels if not 0 <= t < limit and t != symptoms.IGNORED_LABEL]:
+            elif bad := [t for t in row.labels if not 0 <= t < limit and t != IGNORED_LABEL]:
                 self._note_ids(symptoms.BAD_LABEL, row, bad)
 
     def _note_ids(self, fault: Fault, row: Row, bad: list[int]) -> None:

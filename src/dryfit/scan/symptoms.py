@@ -37,7 +37,6 @@ SYMPTOMS = (
     SAME_WHEN_CUT,
 )
 
-IGNORED_LABEL = -100
 TAIL = 4  # a template may put a line break or two after its last special token
 _HEADER = 12  # tokens that open a turn, which some templates leave at the end of every row
 

@@ -47,6 +47,11 @@ def corrupt(path: Path, problem: Text, record: int | None = None) -> Unreadable:
     return Unreadable(Text(f"{path.name} {problem}", f"{path.name} {problem.zh}"), "dataset-corrupt", str(path), record)
 
 
+def json_problem(error: ValueError) -> str:
+    """What Python's parser says, without the position. Its only other error is for a number of thousands of digits."""
+    return str(getattr(error, "msg", "Number too long")).removesuffix(" at").removesuffix(" starting")
+
+
 def too_long(path: Path) -> Unreadable:
     mib = MAX_RECORD_BYTES >> 20
     return Unreadable(

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from dryfit.artifacts.records.batch import BATCH_BYTES, MAX_RECORD_BYTES, corrupt, too_long
+from dryfit.artifacts.records.batch import BATCH_BYTES, MAX_RECORD_BYTES, corrupt, json_problem, too_long
 from dryfit.text import Text
 
 _DECODER = json.JSONDecoder(strict=False)  # datasets takes control characters in an array's strings
@@ -85,9 +85,9 @@ class Values:
             except json.JSONDecodeError as error:
                 may_go_on = error.msg.startswith("Unterminated") or error.pos >= len(self._text) - _TAIL
                 if not (may_go_on and self._read_more()):
-                    raise self._invalid(error.msg.removesuffix(" at").removesuffix(" starting")) from error
+                    raise self._invalid(json_problem(error)) from error
             except ValueError as error:
-                raise self._invalid("Number too long") from error
+                raise self._invalid(json_problem(error)) from error
         if _SURROGATE.search(self._text, self._position, end):  # datasets drops one that is not in a pair
             value = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="ignore"))
         size, self._position = end - self._position, end

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import msgspec
 
-from dryfit.artifacts.records.batch import BATCH_BYTES, MAX_RECORD_BYTES, Batch, Broken, Quirk, too_long
+from dryfit.artifacts.records.batch import BATCH_BYTES, MAX_RECORD_BYTES, Batch, Broken, Quirk, json_problem, too_long
 from dryfit.text import Text
 
 NOT_UTF8 = Text("the line is not UTF-8 text", "该行不是 UTF-8 文本")
@@ -75,7 +75,7 @@ def _parse_line(line: bytes, index: int, quirks: list[tuple[Quirk, int]]) -> lis
             "字符串中含有不成对的代理项（如被截断的表情）",
         )
     except ValueError as error:
-        said = getattr(error, "msg", "Number too long").removesuffix(" at").removesuffix(" starting")
+        said = json_problem(error)
         reason = Text(f"the line is not valid JSON ({said})", f"该行不是有效的 JSON（{said}）")
     else:
         quirks.append(("nan", index))

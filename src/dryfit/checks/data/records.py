@@ -58,8 +58,15 @@ def _rejected(data: Scanned, faults: list[Fault]) -> Finding:
         confidence="certain" if main.cause == "dataset-corrupt" else None,
         explanation=join([*(counts if len(faults) > 1 and count > EXAMPLES else ()), effect], "\n"),
         evidence=fields,
-        fixes=[*data.set_aside(*faults), Fix(_REMEDIES.get(main.cause, _CORRECT))],
+        fixes=[*data.set_aside(*faults), Fix(_remedy(data, main.cause))],
     )
+
+
+def _remedy(data: Scanned, cause: str) -> Text:
+    """Spreadsheets in many locales save CSV with semicolons, and the whole header is then one field."""
+    if len(data.scan.fields) == 1 and not {";", "\t"}.isdisjoint(data.scan.fields[0]):
+        return Text("save the file with commas between its columns", "用逗号分隔各列，重新保存该文件")
+    return _REMEDIES.get(cause, _CORRECT)
 
 
 _CORRECT = Text("correct the records, or the options that name their fields", "修正这些记录，或修正指定其字段的选项")

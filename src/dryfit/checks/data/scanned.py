@@ -1,4 +1,4 @@
-"""One scanned data set, and how any fault in it is counted, pointed at and set aside."""
+"""Scanned data, and how any fault in it is counted, pointed at and set aside."""
 
 from __future__ import annotations
 
@@ -27,10 +27,15 @@ class Scanned:
     context: Context
     spec: DataSpec
     scan: Scan
+    pooled: tuple[Scanned, ...] = ()  # the data sets that it adds up, if several; `spec` is then the first one's
+
+    @property
+    def parts(self) -> tuple[Scanned, ...]:
+        return self.pooled or (self,)
 
     @property
     def margin(self) -> float:
-        return self.spec.encoder.margin if self.spec.encoder else 0.0
+        return max((part.spec.encoder.margin for part in self.parts if part.spec.encoder), default=0.0)
 
     @property
     def has_labels(self) -> bool:
@@ -93,7 +98,7 @@ class Scanned:
             evidence=(
                 *(at(place, fault.reason if is_mixed else "") for place, fault in places),
                 *evidence,
-                Evidence.of(self.spec.source),
+                *dict.fromkeys(Evidence.of(part.spec.source) for part in self.parts if part.count(*faults)),
             ),
             fixes=tuple(fixes),
         )
@@ -104,7 +109,8 @@ class Scanned:
         if not count or 2 * count > self.scan.records:
             return []
         files = {file: None for fault in faults if fault in self.scan.faults for file in self.scan.faults[fault].files}
-        edits = tuple(SetAside(file, faults[0].cause) for file in files if self.spec.files)
+        is_local = all(part.spec.files for part in self.parts if part.count(*faults))
+        edits = tuple(SetAside(file, faults[0].cause) for file in files if is_local)
         left = self.scan.records - count
         return [
             Fix(
@@ -113,3 +119,19 @@ class Scanned:
                 Text(f"{plural(left, 'record')} left", f"剩余 {left:,} 条记录"),
             )
         ]
+
+
+def encoded_data(context: Context) -> list[Scanned]:
+    """The rows of all data sets, added up by their use, since one limit or tokenizer is one mistake in all of them."""
+    groups: dict[tuple[bool, str, bool], list[Scanned]] = {}
+    for spec, scan in context.scans:
+        if isinstance(scan, Scan) and scan.lengths:
+            key = spec.role == "eval", spec.role, scan.pretokenized
+            groups.setdefault(key, []).append(Scanned(context, spec, scan))
+    pools = []
+    for _, parts in sorted(groups.items()):
+        whole = Scan()
+        for part in parts:
+            whole.extend(part.scan, 0)
+        pools.append(Scanned(context, parts[0].spec, whole, tuple(parts)))
+    return pools

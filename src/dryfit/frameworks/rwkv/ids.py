@@ -76,8 +76,9 @@ def _votes(plan: Plan, context: Context, tokens: TokenFile, own_kind: Kind) -> t
 
     own = vote(own_kind)
     # World's Chinese pieces have the ids of whole English words in 20B, which often come back unchanged as well.
-    # The reverse does not happen, so only World's own vote settles the matter.
-    if own.won and own_kind is WORLD:
+    # The reverse does not happen. So 20B settles the matter only if a varied sample comes back whole.
+    is_plain = own.matches == own.texts and len(set().union(*texts)) >= tokenizers.VARIED
+    if own.won and (own_kind is WORLD or is_plain):
         return own, None
     return own, vote(next(kind for kind in KINDS if kind is not own_kind))
 

@@ -16,6 +16,7 @@ from dryfit.errors import Unreadable
 SAMPLE = 40  # documents that vote
 SHORTEST = 20  # tokens; a shorter text can be the same under both
 LONGEST = 1000
+VARIED = 500  # different ids in a sample
 EDGE = 16  # tokens before a cut, which may be encoded otherwise once the rest is gone
 
 
