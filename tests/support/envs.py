@@ -58,7 +58,7 @@ def _install_torch(folder):
     subprocess.run([folder / "bin" / "pip", "install", "--quiet", TORCH], check=True)
 
 
-def _base(version):
+def base_interpreter(version):
     """uv finds or fetches an interpreter by its version, but cannot see past pyenv's shims."""
     return next(Path.home().glob(f".pyenv/versions/{version}.*/bin/python"), version)
 
@@ -70,7 +70,9 @@ def python(name):
     version = re.match(r"# python: (\S+)", text)
 
     def make(folder):
-        subprocess.run([*UV, "venv", "--python", _base(version[1]) if version else sys.executable, folder], check=True)
+        subprocess.run(
+            [*UV, "venv", "--python", base_interpreter(version[1]) if version else sys.executable, folder], check=True
+        )
         own = [pin for pin in pins if pin != TORCH]
         subprocess.run([*UV, "pip", "install", "--python", folder, "--no-deps", "--compile-bytecode", *own], check=True)
         if TORCH in pins:
