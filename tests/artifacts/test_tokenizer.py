@@ -60,7 +60,8 @@ def test_added_tokens_take_the_next_ids_and_survive_pickling(smol):
 
 def test_views_hold_the_same_ids_as_lists(smol):
     texts = ["", "模型 and data. " * 9000]
-    assert list(map(list, smol.encode_views(texts))) == smol.encode(texts)
+    for _ in range(20):  # the first batches come as lists
+        assert list(map(list, smol.encode_views(texts))) == smol.encode(texts)
 
 
 def test_a_token_across_the_edge_of_a_span_belongs_to_it(smol):

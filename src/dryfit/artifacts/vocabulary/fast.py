@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import tokenizers
@@ -15,7 +16,7 @@ from dryfit.errors import Unreadable
 from dryfit.text import Text
 
 COMPILES = hasattr(tokenizers.Tokenizer, "compile")
-_WORTH_NUMPY = 50_000  # characters in a batch; a small job should not wait for its import
+_WORTH_NUMPY = 16  # batches; a small job should not wait for its import
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,9 @@ class FastVocabulary(PickledByFields):
 
     @cached_property
     def size(self) -> int:
-        count: int = self._engine.get_vocab_size()
-        if all(map(self._engine.id_to_token, range(count))):  # no gaps, and much faster than listing the vocabulary
-            return count
+        tokens: int = self._engine.get_vocab_size()
+        if all(map(self._engine.id_to_token, range(tokens))):  # no gaps, and much faster than listing the vocabulary
+            return tokens
         return int(max(self._engine.get_vocab().values(), default=-1)) + 1
 
     @cached_property
@@ -56,8 +57,12 @@ class FastVocabulary(PickledByFields):
         encode_batch = getattr(self._engine, "encode_batch_fast", self._engine.encode_batch)
         return [encoding.ids for encoding in encode_batch(list(texts), add_special_tokens=special)]
 
+    @cached_property
+    def _batches(self) -> Iterator[int]:
+        return count()
+
     def encode_views(self, texts: Sequence[str], special: bool) -> Sequence[Sequence[int]]:
-        if not COMPILES or sum(map(len, texts)) < _WORTH_NUMPY:
+        if not COMPILES or next(self._batches) < _WORTH_NUMPY:
             return self.encode(texts, special)
         from numpy import from_dlpack
 
