@@ -41,7 +41,7 @@ def test_the_demo_works(tmp_path, wheel, source, python, resolution):
     program = tmp_path / "venv" / "bin" / "dryfit"
     demo = subprocess.run([program, "demo", "--format", "json"], capture_output=True, text=True, cwd=tmp_path)
     assert demo.returncode == 0, demo.stderr
-    assert json.loads(demo.stdout)["findings"][0]["cause"] == "position-out-of-range"
+    assert json.loads(demo.stdout)["findings"][0]["facts"]["value"] == 1681
     log = "OSError: [Errno 28] No space left on device\n"
     explained = subprocess.run([program, "explain", "-"], input=log, capture_output=True, text=True)
     assert "error[disk-full]" in explained.stdout, explained.stderr

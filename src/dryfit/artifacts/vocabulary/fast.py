@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count
+from itertools import count, groupby
 from typing import Any
 
 import tokenizers
@@ -30,7 +30,11 @@ class FastVocabulary(PickledByFields):
     def _engine(self) -> Any:
         try:
             engine = tokenizers.Tokenizer.from_str(self.json)
-            engine.add_tokens([tokenizers.AddedToken(**token._asdict()) for token in self.extra])
+            for special, run in groupby(self.extra, lambda token: token.special):
+                # Before 0.14, AddedToken takes no `special`.
+                fields = ({key: value for key, value in token._asdict().items() if key != "special"} for token in run)
+                add = engine.add_special_tokens if special else engine.add_tokens
+                add([tokenizers.AddedToken(**entry) for entry in fields])
             return engine.compile() if COMPILES else engine
         except Exception as error:  # 0.x raises a bare Exception
             version = tokenizers.__version__
