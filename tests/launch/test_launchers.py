@@ -43,7 +43,9 @@ def test_processes_and_nodes(tmp_path, start, launcher, processes, nodes):
     command = job(f"{start} train.py --nnodes 9", tmp_path)
     assert (command.kind, words(command)) == ("script", ["train.py", "--nnodes", "9"])
     assert (command.launcher, command.processes.value, command.nodes.value) == (launcher, processes, nodes)
-    assert not findings(read(f"{start} train.py", tmp_path))
+    assert [finding.cause for finding in findings(read(f"{start} train.py", tmp_path))] == ["config-invalid"] * (
+        "absent.yaml" in text
+    )
 
 
 @pytest.mark.parametrize("start", ["python -m", "accelerate launch -m", "deepspeed --module", "uv run -m"])

@@ -28,6 +28,7 @@ def mended(text, cwd=None):
         ("swift sft --a\xa0x --b\u30002", 1),
         ("swift sft --a “x” --b 2", 1),
         ('e=(--b 2)\nswift sft \\\n  --a x\n  "${e[@]}"', 3),
+        ('A = "x"  # why\nswift sft --a $A --b 2', 1),
         ("export A=1 \\\nswift sft --a x --b 2", 1),
         ("for i in 1; do\n  swift sft --a x\n    --b 2\ndone", 2),
     ],
@@ -106,3 +107,17 @@ def test_a_missing_fi_is_a_warning():
 @pytest.mark.parametrize("text", ["it's not a script (at all", 'x = Model.load("m")\nprint(x)', "stage: sft\n- a\n"])
 def test_other_text_is_not_a_broken_script(text):
     assert not findings(read(text))
+
+
+@pytest.mark.parametrize("typed", ['{"a": {"b": 1}, "c": false}', '"{"a": {"b": 1}, "c": false}"'])
+@pytest.mark.parametrize("rest", [" --b 2", " \\\n --b 2"])
+def test_json_needs_single_quotes(typed, rest):
+    text = f"swift sft --a {typed}{rest}"
+    assert [finding.severity for finding in findings(read(text))] == ["error"]
+    assert words(job(text))[3] == words(job(mended(text)))[3] == '{"a": {"b": 1}, "c": false}'
+    assert not findings(read(mended(text)))
+
+
+def test_a_notebook_takes_variables_from_its_python():
+    text = 'a = "x"\n!swift sft --a $a --b 2'
+    assert (words(job(text)), findings(read(text))) == (MEANT, [])

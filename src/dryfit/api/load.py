@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dryfit import launch
+from dryfit.api.earlier import allow_for_earlier_steps
 from dryfit.api.options import JobSource, Options
 from dryfit.api.site import site_of
 from dryfit.context import Context
@@ -48,7 +49,8 @@ def load(job: JobSource, options: Options) -> Loaded:
 
 def load_script(script: launch.Script, options: Options) -> Loaded:
     jobs: list[LoadedJob] = []
-    outcomes: list[Outcome] = list(script.outcomes)
+    last = next(filter(launch.is_job, reversed(script.commands)), None)
+    outcomes = allow_for_earlier_steps(script.outcomes, script, last) if last else list(script.outcomes)
     for command in script.commands:
         if framework := recognise(command):
             site = site_of(command, options)
@@ -56,7 +58,7 @@ def load_script(script: launch.Script, options: Options) -> Loaded:
                 spec, seen = framework.read(command, site)
                 jobs.append(LoadedJob(framework, Context(spec, site), tuple(seen)))
             except Unreadable as error:
-                outcomes.append(unreadable(READING, error))
+                outcomes += allow_for_earlier_steps([unreadable(READING, error)], script, command)
         elif command.kind != "executable" or command.launcher:
             outcomes.append(_unrecognised(command))
     if not jobs and not any(map(launch.is_job, script.commands)) and _CONFIG.search(script.text):

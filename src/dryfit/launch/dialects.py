@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from dryfit.launch.tokens import SPACED_ASSIGNMENT
+
 _PROMPT = re.compile(
     r"""^[ \t]*(?:\([\w./ -]+\)[ ]*){0,3}(?:
         \[[\w.-]+@[^\]\n]+\][$\#][ ]*           # [me@box dir]$
@@ -64,6 +66,7 @@ def to_bash(text: str, file: str | None) -> str:
     text, cells = _NOTEBOOK.subn(r"\1", text)
     if cells:
         text = re.sub(r"(?<=\S)\\\n", " \\\\\n", text)  # IPython joins lines with a space
+        text = SPACED_ASSIGNMENT.sub(r"\g<name>=\g<value>", text)  # and takes $name from the cell's Python
     for magic, replacement in _MAGICS.items():
         text = re.sub(f"(?m)^{magic}", replacement, text)
     if _is_for_windows(text, file):

@@ -74,6 +74,16 @@ _SLIPS: Mapping[SlipKind, tuple[Text, Text, Text]] = {
         Text("The shell stops with a syntax error.", "shell 会因语法错误而退出。"),
         Text("escape the brackets", "转义这些括号"),
     ),
+    "json": (
+        Text("a JSON value is not in single quotes", "JSON 值没有用单引号括起来"),
+        Text("The shell takes its double quotes away and splits it.", "shell 会去掉其中的双引号，并把它拆开。"),
+        Text("put single quotes around the JSON", "用单引号把 JSON 括起来"),
+    ),
+    "spaced": (
+        Text("an assignment has spaces around its =", "赋值语句的 = 两侧有空格"),
+        Text("The shell takes the name for a command, and sets nothing.", "shell 会把变量名当作命令，不会赋值。"),
+        Text("write NAME=value without spaces", "写成不带空格的 NAME=value"),
+    ),
     "unclosed": (
         Text("a quote or a bracket is never closed", "引号或括号没有闭合"),
         Text("The shell stops with a syntax error.", "shell 会因语法错误而退出。"),

@@ -122,7 +122,7 @@ class Unwrapper:
         if meant is None or setting.name in schema or len(meant) < 7:
             return setting
         fix = option_findings.rename(setting, meant, schema)
-        self._say(option_findings.unknown(setting, schema, fix, meant, sure=True))
+        self._say(option_findings.unknown(setting, schema, fix, meant, sure=True, stops=True))
         return replace(setting, name=meant)
 
     def _setting(self, option: Option, launcher: _Launcher) -> Setting[object]:

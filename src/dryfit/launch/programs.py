@@ -184,7 +184,8 @@ def _record(shell: Shell, call: Call) -> None:
     if command is None:
         return
     text = spot.file.text[spot.start : spot.end] if spot else call.whole.text
-    written = any(word.text and command.cwd / word.text in record.written for word in command.argv)
+    named = (word.text.rpartition("=")[2] for word in command.argv if word.text)
+    written = any(command.cwd / name in record.written for name in named)
     command = replace(command, text=text, files_known=command.files_known and not written)
     variants = record.variants.setdefault(spot, [])
     if command in variants:

@@ -11,7 +11,17 @@ from dryfit.launch.limits import MAX_TOKENS, Limit
 from dryfit.launch.quoting import Unclosed, part_end
 
 SlipKind = Literal[
-    "lost", "interrupted", "space", "glued", "unexported", "typography", "odd-space", "unclosed", "bracket"
+    "lost",
+    "interrupted",
+    "space",
+    "glued",
+    "unexported",
+    "typography",
+    "odd-space",
+    "unclosed",
+    "bracket",
+    "json",
+    "spaced",
 ]
 
 _GAP = re.compile(r"(?:[ \t]+|\\\n|\\\Z)+")
@@ -27,6 +37,10 @@ _KEYWORD = re.compile("if|then|elif|else|fi|for|select|while|until|do|done|case|
 _FLAG_LINE = re.compile(r"\n[ \t]*--\w")
 # What editors and chat programs make of `--name` and of a quoted path.
 _TYPOGRAPHY = re.compile(r"[—–]-?(?P<flag>[A-Za-z][!-~]+)|[“‘](?P<quoted>[\w./#:-]+)[”’]", re.A)
+_BARE_JSON = re.compile(r"""(?P<quote>"?)(?P<json>\{ *"\w+" *:[^\n$'`\\#]{1,500}?\})(?P=quote)(?= +--| *\\?$)""", re.M)
+SPACED_ASSIGNMENT = re.compile(
+    r"""^[ \t]*(?P<name>[A-Za-z_]\w*) += *(?P<value>"[^"\n]*"|'[^'\n]*'|[\w./~:,-]+)(?= *$| +#)""", re.M | re.A
+)
 _MAX_UNCLOSED = 10  # each costs a search to the end of the text
 
 
@@ -87,6 +101,8 @@ class Lexer:
         if (operator := _OPERATOR.match(text, at)) and not text.startswith("((", at):
             self.tokens.append(Token("operator", at, operator.end()))
             return self._skip_documents(operator.end()) if operator[0] == "\n" else operator.end()
+        if end := self._broken_word(at):
+            return end
         test = _TEST.match(text, at)
         end = test.end() if test else self._word_end(at)
         self.tokens.append(Token("keyword" if self._is_keyword(text[at:end]) else "word", at, end))
@@ -94,6 +110,22 @@ class Lexer:
             self.tokens[-1].meant = f"--{typeset['flag']}" if typeset["flag"] else f'"{typeset["quoted"]}"'
             self._slip("typography", typeset, self.tokens[-1].meant)
         return end
+
+    def _broken_word(self, at: int) -> int | None:
+        """The end of what was meant as one word: a flag's JSON without quotes, or `name = value` that `$name` reads."""
+        text = self.text
+        before = text[self.tokens[-1].start : self.tokens[-1].end] if self.tokens else "\n"
+        if before.startswith("--") and (match := _BARE_JSON.match(text, at)):
+            slip = Slip("json", at, match.end(), f"'{match['json']}'")
+        elif before == "\n" and (match := SPACED_ASSIGNMENT.match(text, text.rfind("\n", 0, at) + 1)):
+            if not re.search(rf"\$\{{?{match['name']}\b", text):
+                return None
+            slip = Slip("spaced", at, match.end(), f"{match['name']}={match['value']}")
+        else:
+            return None
+        self.slips.append(slip)
+        self.tokens.append(Token("word", at, slip.end, meant=slip.mended or ""))
+        return slip.end
 
     def _slip(self, kind: SlipKind, match: re.Match[str], mended: str) -> int:
         self.slips.append(Slip(kind, match.start(), match.end(), mended))

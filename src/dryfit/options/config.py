@@ -6,6 +6,7 @@ Spans are offsets into the file's text without its byte-order mark and with "\\n
 from __future__ import annotations
 
 import json
+import os
 import re
 from bisect import bisect_right
 from collections.abc import Mapping
@@ -47,6 +48,9 @@ def read_config(path: Path, loader: Loader = "pyyaml") -> dict[str, Setting[obje
 
     To "pyyaml", `1e-5` is a text; to "omegaconf", a number. A file that cannot be parsed raises `Unreadable`.
     """
+    if not os.path.exists(path):  # noqa: PTH110 (Path's raises for a name that is too long)
+        message = Text(f"the config file {path} does not exist", f"配置文件 {path} 不存在")
+        raise Unreadable(message, "config-invalid", str(path))
     return read_config_text(read_text(path), str(path), loader)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from dryfit.api.check import earlier_writer
+from dryfit.api.earlier import earlier_writer
 from dryfit.rehearsal.stage import Stage
 from dryfit.rehearsal.take import Record, Take
 from dryfit.text import Text

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from dryfit.artifacts.environment import Environment
 from dryfit.errors import Unreadable
-from dryfit.frameworks.trainer.datasets import exists
 from dryfit.frameworks.trainer.releases import release_of
 from dryfit.job.command import Command
 from dryfit.job.spec import Parallel
@@ -100,9 +99,6 @@ def _config(named: Setting[object], command: Command) -> dict[str, Setting[objec
 
 
 def config_file(name: str, command: Command) -> dict[str, Setting[object]]:
-    if not exists(command.cwd / name):
-        message = Text(f"the config file {name} does not exist", f"配置文件 {name} 不存在")
-        raise Unreadable(message, "config-invalid", name)
     return read_config(command.cwd / name)
 
 
