@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from itertools import pairwise
 
 import pytest
 
@@ -192,3 +193,15 @@ def test_a_json_config_loses_its_byte_order_mark(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps(config), "utf-8-sig")
     assert "config-invalid" in fix(tmp_path, "--", "python", "predictor.py", "a.json").json["changes"][0]
     assert json.loads((tmp_path / "fixed/a.json").read_text()) == config
+
+
+@pytest.mark.parametrize(
+    "frame",
+    ["for n in 100 4000; do\n{}done\n", 'run() {{\nn=$1\n{}}}\nrun 100\nrun "4000"\n'],
+)
+def test_the_other_turns_of_a_sweep_keep_their_values(tmp_path, frame):
+    script = paddle.write_job(tmp_path, flags="--max_length $n")
+    script.write_text(frame.format(script.read_text()))
+    fix(tmp_path, "predict.sh")
+    words = started(tmp_path / "fixed/launch.sh", "python")
+    assert [value for flag, value in pairwise(words) if flag == "--max_length"] == ["100", "2008"]

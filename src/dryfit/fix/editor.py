@@ -114,15 +114,10 @@ class Editor:
 
     def _set_flag(self, setting: Setting[object], value: object) -> None:
         """In a sweep, one turn's value is changed where it is listed, so that the other turns keep theirs."""
-        word = in_shell.swept_word(self._script.commands, self._job.command, setting.origin)
-        if word is None:
+        if word := in_shell.swept_word(self._script.commands, self._job.command, setting.origin):
+            self._change(word.file, lambda text: in_shell.set_listed(text, word, value))
+        else:
             self._change(setting.origin.file, lambda text: in_shell.set_flag(text, setting, value))
-            return
-        spelled = in_shell.spell(value)
-        if word.source is None or spelled.startswith("'"):  # the list may stand in quotes of its own
-            raise Inapplicable
-        file, span = word.source
-        self._change(file, lambda _: Splice(*span, spelled))
 
     def _add(self, setting: Setting[object], value: object) -> None:
         home, origin = self._job.home, setting.origin

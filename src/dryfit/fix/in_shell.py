@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import shlex
+from collections.abc import Iterable
 
 from dryfit.fix.splices import Inapplicable, Splice, indentation, line_around
 from dryfit.job.command import Command, Word
@@ -49,6 +50,32 @@ def set_flag(text: str, setting: Setting[object], value: object) -> Splice:
     if origin.span is None:
         raise Inapplicable
     return Splice(*origin.span, words)
+
+
+def swept_word(commands: Iterable[Command], command: Command, origin: Origin) -> Word | None:
+    """The word that holds a flag's value, if a loop or a function gives it other values as well."""
+
+    def at_origin(word: Word) -> bool:
+        return bool(
+            word.span and origin.value_span and (word.file, word.span[1]) == (origin.file, origin.value_span[1])
+        )
+
+    own = [word for word in command.argv if at_origin(word)]
+    turns = {tuple(word.text for word in other.argv if at_origin(word)) for other in commands} - {()}
+    return own[0] if own and len(turns) > 1 else None
+
+
+def set_listed(text: str, word: Word, value: object) -> Splice:
+    """Change a sweep's value in the one place where it is typed, other than after a flag."""
+    typed = re.escape((word.text or "").rpartition("=")[2])
+    found = [
+        match
+        for match in re.finditer(rf"""(?<=[\s"'(]){typed}(?=[\s"');]|\Z)""", text)
+        if not re.search(r"""#|-\w[\w-]*[ =]+["']?$""", line_around(text, *match.span())[0])
+    ]
+    if not typed or len(found) != 1 or spell(value).startswith("'"):  # the list may stand in quotes of its own
+        raise Inapplicable
+    return Splice(*found[0].span(), spell(value))
 
 
 def rename(text: str, origin: Origin, name: str, value: object) -> Splice:
