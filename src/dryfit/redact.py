@@ -11,7 +11,7 @@ MASK = "***"
 _OWNERS = "hf|hub|auth|access|api|ms|sdk|bot|github|gh|gitlab|slack|secret|session|bearer|refresh|tracking|face|scope"
 _NAME = rf"""(?:
     [\w.-]{{0,60}}?(?:passw(?:or)?d|passphrase|secret|credentials?|(?:api|access|private|secret|wandb|license)[_-]?key(?:_id)?
-        |(?:{_OWNERS})[_-]?token|_pwd)
+        |(?:{_OWNERS})[_-]?tok(?:en|ne?)|_pwd)
     | (?-i:(?!(?:\w*_)?(?:EOS|BOS|PAD|UNK|SEP|CLS|MASK|IMAGE|VIDEO|AUDIO|START|END|STOP)_TOKEN)
         [A-Z][A-Z0-9_]{{0,60}}_(?:TOKEN|KEY|PASS))
 )"""

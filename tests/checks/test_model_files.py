@@ -6,8 +6,10 @@ import zipfile
 import pytest
 from packaging.version import Version
 
+from dryfit.artifacts import files
 from dryfit.artifacts.environment import Environment
 from dryfit.checks.model_type import FIRST_RELEASE, known_types
+from dryfit.errors import Unreadable
 from tests.support import envs
 from tests.support.cli import check
 from tests.support.models import write_jsonl, write_model, write_safetensors
@@ -138,3 +140,15 @@ def test_a_config_with_a_byte_order_mark_is_refused_and_still_read(tmp_path):
     with pytest.raises(ValueError, match="BOM"):
         json.loads(config.read_text("utf-8"))
     assert sorted(run(tmp_path).causes) == sorted(["checkpoint-corrupt", *clean])
+
+
+def test_a_name_too_long_for_any_file_is_not_found(tmp_path):
+    assert run(tmp_path, model="m" * 5000).causes == ["model-not-found"]
+
+
+def test_a_data_folder_of_too_many_files_is_not_listed(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MAX_ENTRIES", 2)
+    for name in "abc":
+        (tmp_path / name).touch()
+    with pytest.raises(Unreadable, match="over 2 files"):
+        files.open_files(".", tmp_path, kind="dataset").names()

@@ -18,8 +18,9 @@ from dryfit.text import Text
 
 Kind = Literal["model", "dataset"]
 
-HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*(/[A-Za-z0-9][\w.-]*)?", re.ASCII)
+HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]{0,95}(/[A-Za-z0-9][\w.-]{0,95})?", re.ASCII)  # the hub's own limit
 HUB_TIMEOUT = 5  # seconds to wait for the hub's first answer
+MAX_ENTRIES = 200_000  # in a data set's folder
 LFS_POINTER = b"version https://git-lfs"
 _OFFLINE = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")
 _offline = ContextVar("offline", default=False)
@@ -45,8 +46,19 @@ class Files:
             return self.listing
         if self.folder is None:
             return []
-        paths = self.folder.iterdir() if self.kind == "model" else self.folder.rglob("*")
-        return sorted(path.relative_to(self.folder).as_posix() for path in paths if not path.is_dir())
+        names: list[str] = []
+        for visited, (parent, _, files) in enumerate(os.walk(self.folder)):  # which passes over unreadable folders
+            names += (Path(parent, name).relative_to(self.folder).as_posix() for name in files)
+            if self.kind == "model":
+                break
+            if visited + len(names) > MAX_ENTRIES:
+                raise Unreadable(
+                    Text(
+                        f"{self.label} holds over {MAX_ENTRIES:,} files and folders; name the data's own folder",
+                        f"{self.label} 中的文件和目录超过 {MAX_ENTRIES:,} 个；请指定数据自己所在的目录",
+                    )
+                )
+        return sorted(names)
 
     def local(self, name: str) -> Path | None:
         return self.folder / name if self.folder and (self.folder / name).is_file() else None

@@ -74,7 +74,7 @@ def assumptions(job: Job, givens: Givens, plan: Plan) -> Iterator[Text]:
     if job.parallel.world_size is None:
         yield Text("one GPU, since the job leaves the number open", "任务未确定 GPU 数量，按单卡计算")
     if plan.transformers is None and not plan.architecture.rwkv_version:
-        yield Text("a current transformers", "按当前版本的 transformers 计算")
+        yield Text("transformers is taken to be a current release", "按当前版本的 transformers 计算")
     if plan.training and optimizers.find(plan.optimizer).paged:
         yield Text(
             "the paged optimizer's state moves to the host when needed", "分页优化器的状态在需要时会移到主机内存"

@@ -80,13 +80,15 @@ def memory_headline(memory: Document, language: Language) -> str:
     else:
         line = f"{allocated} allocated at the peak ({phase}), {needed} with context and fragmentation"
     if memory["verdict"]:
-        line += f" · {memory['gpu']}, {size(memory['capacity_bytes'] or 0)}: {word(memory['verdict'], language)}"
+        card = ", ".join(dict.fromkeys((memory["gpu"], size(memory["capacity_bytes"] or 0))))
+        line += f" · {card}: {word(memory['verdict'], language)}"
     return line
 
 
 def memory_bars(memory: Document, language: Language) -> list[tuple[str, int, str]]:
     """Each bar as (label, value, caption)."""
     parts = sorted(memory["parts"].items(), key=lambda part: -part[1])
+    parts = [(name, count) for name, count in parts if count * 1000 >= memory["allocated_bytes"]]
     parts.append(("margin", memory["needed_bytes"] - memory["allocated_bytes"]))
     return [(word(name, language), count, size(count)) for name, count in parts if count > 0]
 
