@@ -74,6 +74,12 @@ def test_the_real_trainer_finds_the_same_mismatches(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(("ranks", "causes"), [(32, ["batch-size-arithmetic"]), (16, [])])
+def test_an_accumulation_that_rounds_down_to_nothing(folder, ranks, causes):
+    command = f"torchrun --nproc_per_node {ranks} {SFT} --gradient_accumulation_steps $(expr 16 / {ranks})"
+    assert check("-", stdin=command, cwd=folder).causes == causes
+
+
 def test_the_finding_shows_the_product_and_both_places(folder):
     finding = with_deepspeed(folder, {"train_batch_size": 16}, ranks=4).finding("batch-size-arithmetic")
     assert "2 × 4 × 4 = 32" in finding["message"]

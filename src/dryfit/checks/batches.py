@@ -21,6 +21,9 @@ _FACTORS = ("train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
 
 
 def check(context: Context) -> Iterator[Outcome]:
+    if empty := list(_empty_batch(context.job)):
+        yield from empty
+        return
     if context.job.parallel.deepspeed:
         yield Checked(DEEPSPEED)
         yield from _deepspeed_batch(context.job)
@@ -32,6 +35,22 @@ def check(context: Context) -> Iterator[Outcome]:
 def _set(setting: Setting[object], value: object, consequence: str = "") -> Fix:
     summary = Text(f"set {setting.name} to {value}", f"将 {setting.name} 设为 {value}")
     return Fix(summary, (SetOption(setting, value),), consequence)
+
+
+def _empty_batch(job: Job) -> Iterator[Finding]:
+    """As `$(expr 16 / $ranks)` gives once there are more than 16 ranks."""
+    for setting in (job.training.batch_size, job.training.accumulation):
+        if setting.given and setting.value is not None and setting.value < 1:
+            yield Finding(
+                cause="batch-size-arithmetic",
+                message=Text(
+                    f"{setting.name} is {setting.value}, but a step needs at least 1",
+                    f"{setting.name} 是 {setting.value}，而每一步至少需要 1",
+                ),
+                facts={"value": setting.value, "limit": 1},
+                evidence=(Evidence.of(setting), *ranks(job)),
+                fixes=(_set(setting, 1),),
+            )
 
 
 def _to_auto(written: dict[str, Setting[object]]) -> Fix:

@@ -49,7 +49,7 @@ CASES = {
     ),
     "tokens": (
         "new-tokens-frozen",
-        False,
+        True,
         {**LORA, "tokens": ["<|tool|>"]},
         {**LORA, "tokens": ["<|tool|>"], "lora_modules_to_save": ["embed_tokens", "lm_head"]},
     ),
