@@ -175,7 +175,7 @@ def against_cat(root):
     documents = np.array(
         [ids[:2000] for ids in rwkv.tokenizer("20B").encode([PROSE[i * 999 :][:20_000] for i in range(100)])]
     )
-    write_token_file(prefix, (documents[i % 100] for i in range(TOKEN_BYTES // 4000)))
+    write_token_file(prefix, random.Random(0).choices(list(documents), k=TOKEN_BYTES // 4000))
     cat = harness.command(["cat", f"{prefix}.bin"], repeats=3, stdout=subprocess.DEVNULL)
     checked = harness.command([*harness.DRYFIT, "check", "train.sh"], repeats=3, cwd=root)
     assert checked.code == 0, checked.output

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from tests.support import envs
-from tests.support.cli import check
+from tests.support.cli import check, dryfit
 from tests.support.models import write_jsonl
 from tests.support.paddle import POSITIONS, PREDICTOR, write_job
 
@@ -40,6 +40,14 @@ def test_a_prompt_needs_both_fields(tmp_path):
     finding = check("predict.sh", cwd=tmp_path).finding("dataset-schema")
     assert "tgt" in finding["message"]
     assert 2 in [evidence.get("record") for evidence in finding["evidence"]]
+
+
+def test_fix_writes_a_copy_without_the_byte_order_mark_and_blank_lines(tmp_path):
+    write_job(tmp_path, flags="--max_length 100")
+    line = '{"src": "a", "tgt": ""}\n'
+    (tmp_path / "prompts.json").write_text(f"{line}\n{line}", "utf-8-sig")
+    assert dryfit("fix", "predict.sh", "--out", "fixed", cwd=tmp_path).code == 0
+    assert [path.read_text("utf-8") for path in (tmp_path / "fixed").rglob("prompts.json*")] == [line * 2]
 
 
 def test_ids_past_the_embedding(tmp_path):

@@ -50,16 +50,19 @@ def spec_of(context: Context, file: Path) -> DataSpec:
     raise Inapplicable
 
 
-def divide(context: Context, file: Path, causes: Collection[str], kept: Path, aside: Path) -> Path:
-    """Gives the file that says, for each record set aside, its number in `file` and the reason."""
+def divide(context: Context, file: Path, causes: Collection[str], kept: Path, aside: Path) -> list[Path]:
+    """Gives `aside` and a file with each of its records' number and reason, unless a clean copy was all it took."""
     from dryfit.scan.aside import set_aside
 
     faults = set_aside(spec_of(context, file), context.tokenizer, file, causes, kept, aside, context.id_limit)
+    if not faults:
+        aside.unlink()
+        return []
     reasons = aside.with_name(f"{aside.name}.reasons.txt")
     with reasons.open("w", encoding="utf-8") as out:
         for record, fault in sorted(faults.items()):
             print(f"record {record}: {fault.cause}: {fault.reason}", file=out)
-    return reasons
+    return [aside, reasons]
 
 
 def mirror(folder: Path, target: Path, file: Path, skip: Path) -> Path:

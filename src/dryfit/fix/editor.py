@@ -223,8 +223,7 @@ class Editor:
             raise Inapplicable
         self._repoint(found, target)
         aside = self._folder.place(name, "set-aside")
-        self.written.append(aside)
-        self.written.append(data.divide(self._context, file, causes, kept, aside))
+        self.written += data.divide(self._context, file, causes, kept, aside)
 
 
 def package_of(requirement: str) -> str:

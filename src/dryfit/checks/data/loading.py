@@ -8,6 +8,7 @@ from packaging.version import Version
 
 from dryfit.artifacts.records.batch import Quirk
 from dryfit.checks.data.scanned import Scanned, at
+from dryfit.edits import SetAside
 from dryfit.job.fields import kind_name
 from dryfit.report import Checked, Evidence, Finding, Fix, Outcome, Severity
 from dryfit.scan.result import Column, Sighting
@@ -56,13 +57,15 @@ def check(data: Scanned) -> Iterator[Outcome]:
 def _refused(data: Scanned, quirk: Quirk, loader: str, severity: Severity = "error") -> Iterator[Finding]:
     if place := data.scan.quirks.get(quirk):
         (problem, remedy), name = _QUIRKS[quirk], place.file.name
+        # The copy that is left after setting records aside, even none, has neither.
+        edits = (SetAside(place.file, "dataset-corrupt"),) if data.spec.files and quirk in ("bom", "blank") else ()
         yield Finding(
             cause="dataset-corrupt",
             severity=severity,
             confidence="certain" if severity == "error" else "possible",
             message=Text(f"{name} {problem}, and {loader} refuses that", f"{name} {problem.zh}，{zh(loader)} 无法读取"),
             evidence=(at(place, problem), Evidence.of(data.spec.source)),
-            fixes=(Fix(remedy),),
+            fixes=(Fix(remedy, edits),),
         )
 
 
