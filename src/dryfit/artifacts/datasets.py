@@ -136,7 +136,8 @@ def _card_configs(files: Files) -> dict[str, dict[str, Any]]:
     front = re.match(r"---\n(.*?)\n---", text, re.DOTALL)
     if not front or "configs:" not in front[1]:
         return {}
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     try:
         configs = YAML(typ="safe").load(front[1]).get("configs")

@@ -203,7 +203,7 @@ def _mapping(value: object) -> dict[str, Any]:
 
 def _token(value: object) -> AddedToken | None:
     """A token is saved as its text, or as an object with its switches."""
-    saved = {"content": value, "special": True} if isinstance(value, str) else _mapping(value)
+    saved: dict[str, Any] = {"content": value, "special": True} if isinstance(value, str) else _mapping(value)
     if not isinstance(saved.get("content"), str) or not saved["content"]:
         return None
     special = bool(saved.get("special", False))
