@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -180,3 +182,15 @@ def test_counts_must_be_given_as_counts(tmp_path, flags, severity):
 def test_binidx_alone_tells_the_framework(tmp_path):
     flags = {name: FLAGS[name] for name in ("data_file", "data_type", "vocab_size")}
     assert run(tmp_path, base=flags).causes[0] == "token-id-out-of-range"
+
+
+def test_a_folder_or_a_foreign_pickle_is_no_checkpoint(tmp_path):
+    assert run(tmp_path, data="20B", load_model="data").causes == ["model-not-found"]
+    (tmp_path / "notes.pth").write_bytes(pickle.dumps({"epoch": 1}))
+    assert run(tmp_path, data="20B", load_model="notes.pth").causes == ["checkpoint-corrupt"]
+
+
+def test_an_emptied_token_file_is_one_finding(tmp_path):
+    write_job(tmp_path, data="20B")
+    (tmp_path / "data/dev_text_document.bin").write_bytes(b"")
+    assert check("train.sh", cwd=tmp_path).causes == ["dataset-corrupt"]

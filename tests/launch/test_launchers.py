@@ -44,7 +44,7 @@ def test_processes_and_nodes(tmp_path, start, launcher, processes, nodes):
     assert (command.kind, words(command)) == ("script", ["train.py", "--nnodes", "9"])
     assert (command.launcher, command.processes.value, command.nodes.value) == (launcher, processes, nodes)
     assert [finding.cause for finding in findings(read(f"{start} train.py", tmp_path))] == ["config-invalid"] * (
-        "absent.yaml" in text
+        "absent.yaml" in start
     )
 
 

@@ -21,6 +21,7 @@ _START = re.compile(
 _PREFIXES = re.compile(rf"(?:(?<![\w-])(?:{_VARIABLE}|nohup)[ \t\\]*(?:\n[ \t]*|(?<=[ \t]))){{1,20}}\Z", re.A)
 _FLAG_LINE = re.compile(r"[ \t]*(?:#[ ]*)?--[A-Za-z]")
 _SENTENCE = re.compile(r"`|[，。；：？！]")  # ends a command that stands inside a sentence
+_LEAD_IN = re.compile(r"""(?!echo )[^#"']*[:：\u4e00-\u9fff]""")
 _MAX_CANDIDATES = 200
 
 
@@ -43,7 +44,7 @@ def without_prose(text: str) -> str | None:
     command = None if text.startswith("#!") else find_command(text)
     before = text[: text.find(command.rstrip("\n"))] if command else ""
     lead_in = before.rstrip().rpartition("\n")[2]
-    return "\n" * before.count("\n") + command if command and re.fullmatch(r"""[^#"']*[:：]""", lead_in) else None
+    return "\n" * before.count("\n") + command if command and _LEAD_IN.fullmatch(lead_in) else None
 
 
 def _weight(command: str) -> int:

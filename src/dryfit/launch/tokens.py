@@ -101,8 +101,8 @@ class Lexer:
         if (operator := _OPERATOR.match(text, at)) and not text.startswith("((", at):
             self.tokens.append(Token("operator", at, operator.end()))
             return self._skip_documents(operator.end()) if operator[0] == "\n" else operator.end()
-        if end := self._broken_word(at):
-            return end
+        if broken := self._broken_word(at):
+            return broken
         test = _TEST.match(text, at)
         end = test.end() if test else self._word_end(at)
         self.tokens.append(Token("keyword" if self._is_keyword(text[at:end]) else "word", at, end))

@@ -103,6 +103,8 @@ def _token_file(plan: Plan, context: Context, given: str, meant: str | None) -> 
             ),
         )
     yield from ids.check(plan, context, tokens)
+    if problems:
+        return  # its size says nothing yet
     if plan.trainer is PEFT:
         yield from _enough_records(plan, tokens.documents, str(tokens.idx))
     else:

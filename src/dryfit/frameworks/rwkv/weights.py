@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from dryfit.artifacts.checkpoint import Tensor
 from dryfit.context import Context
+from dryfit.errors import Unreadable
 from dryfit.frameworks.rwkv.plan import Plan, setting_to, stored_version
 from dryfit.frameworks.rwkv.trainers import LORA, PEFT, V5, V7
 from dryfit.report import Checked, Evidence, Finding, Fix, Outcome, Skipped
@@ -20,15 +21,17 @@ _ARCHITECTURES = {5: "x052", 6: "x060", 7: "x070"}
 
 def check(plan: Plan, context: Context) -> Iterator[Outcome]:
     yield from _adapter(plan)
-    stored = context.model.tensors if context.model else None
-    if not stored:
+    model = context.model
+    if model is None or not context.job.model.source.value:
         return
-    tensors = {name.removeprefix("_forward_module."): tensor for name, tensor in stored.items()}
+    if isinstance(model.weights, Unreadable) and model.weights.cause:
+        return  # the rule for any model's files reports it
+    tensors = {name.removeprefix("_forward_module."): tensor for name, tensor in (model.tensors or {}).items()}
     source = Evidence.of(context.job.model.source)
     if len(_shape(tensors, "emb.weight")) != 2:
         adapter = any("lora_" in name for name in tensors)
         yield Finding(
-            cause=CAUSE,
+            cause=CAUSE if tensors else "checkpoint-corrupt" if model.files.only else "model-not-found",
             message=Text(
                 "the checkpoint has no emb.weight, so it is no RWKV model", "检查点中没有 emb.weight，它不是 RWKV 模型"
             ),
