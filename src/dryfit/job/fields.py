@@ -96,6 +96,6 @@ def media_files(paths: object, folders: Sequence[Path], fatal: bool = True) -> N
     """Each local file exists under one of `folders`."""
     for path in paths if isinstance(paths, list) else [paths]:
         is_local = isinstance(path, str) and len(path) <= _LONGEST_PATH and not path.startswith(_REMOTE)
-        if is_local and not any(os.path.exists(folder / path) for folder in folders):  # noqa: PTH110 (never raises)
+        if is_local and not any(os.path.exists(folder / str(path)) for folder in folders):  # noqa: PTH110
             reason = Text("a media file that the record names does not exist", "记录引用的媒体文件不存在")
             raise Reject(reason, "dataset-not-found", fatal)
