@@ -2,7 +2,9 @@
 
 import gzip
 import io
+import json
 import re
+import textwrap
 
 import pytest
 
@@ -28,6 +30,12 @@ FORMS = {
     "no backticks": lambda log: log.replace("`", "").replace("<module>", "").encode(),
     "after healthy steps": lambda log: (steps(1, 50) + log).encode(),
     "in prose": lambda log: f"Hi, training fails for me.\n\n```\n{log}\n```\n\nAny idea? Thanks!\n".encode(),
+    "under a template's headings": lambda log: (
+        f"### Logs\n```\n{log}\n```\n### Expected behavior\nTraining completed, with loss 0.5.\n".encode()
+    ),
+    "Docker's JSON": lambda log: "".join(
+        json.dumps({"log": f"{line}\n", "stream": "stderr"}) + "\n" for line in log.splitlines()
+    ).encode(),
     **{
         prefix: lambda log, prefix=prefix: prefixed(prefix, log).encode()
         for prefix in (
@@ -42,6 +50,8 @@ FORMS = {
             "[2025-03-01 08:15:00] ",
             "trainer-1  | ",
             "> ",
+            "2025-03-01T08:15:00.1Z stderr F ",
+            "Mar 01 08:15:00 gpu1 python[4821]: ",
         )
     },
 }
@@ -52,5 +62,13 @@ def test_every_report_gives_its_cause(form):
     assert wrong(FORMS[form]) == {}
 
 
-def test_nearly_all_survive_losing_their_newlines():
-    assert len(wrong(lambda log: " ".join(log.split()).encode())) <= 5
+@pytest.mark.parametrize(("glue", "misses"), [(" ", 0), ("", 2)])
+def test_reports_survive_losing_their_newlines(glue, misses):
+    assert len(wrong(lambda log: log.replace("\n", glue).encode())) <= misses
+
+
+@pytest.mark.parametrize("width", [72, 80, 120])
+def test_nearly_all_survive_being_wrapped_between_words(width):
+    wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
+    # One broken sentence alone does not show that a log was wrapped.
+    assert len(wrong(lambda log: "\n".join(map(wrapper.fill, log.split("\n"))).encode())) <= 1

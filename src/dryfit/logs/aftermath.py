@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Literal
 
 from dryfit.logs.case import shorten
-from dryfit.logs.collectives import name_ranks
 from dryfit.logs.failures import Failure
 from dryfit.logs.ranking import Ranking, Weight
+from dryfit.logs.ranks import name_ranks
 from dryfit.report import Finding, RankState
 
 _ECHO_WIDTH = 160

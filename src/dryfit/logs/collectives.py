@@ -12,6 +12,7 @@ from dryfit.causes import CATALOGUE, defects
 from dryfit.logs.case import Case, place, quote
 from dryfit.logs.events import Event
 from dryfit.logs.frames import Frame
+from dryfit.logs.ranks import name_ranks
 from dryfit.report import Evidence, Finding
 from dryfit.text import Text, join, plural
 
@@ -70,17 +71,6 @@ def _absent_ranks(case: Case, waiting: Iterable[int]) -> list[int]:
     world = max(max(seen, default=0) + 1, (stated and stated.value) or 0)
     few = present and len(seen) > 1 and world - len(present) <= max(1, world // 8)
     return sorted(set(range(world)) - present) if few else []
-
-
-def name_ranks(ranks: Iterable[int]) -> str:
-    """Such as `rank 0-2, 5`."""
-    runs: list[list[int]] = []
-    for rank in sorted(ranks):
-        if runs and runs[-1][-1] == rank - 1:
-            runs[-1][1:] = [rank]
-        else:
-            runs.append([rank])
-    return "rank " + ", ".join("-".join(map(str, run)) for run in runs)
 
 
 def logits_gather(finding: Finding, case: Case) -> Finding:

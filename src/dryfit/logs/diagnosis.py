@@ -12,6 +12,7 @@ from dryfit.logs.aftermath import list_echoes, rank_states
 from dryfit.logs.case import Case, shorten
 from dryfit.logs.failures import Failure, find_failures
 from dryfit.logs.ranking import Ranking, Weight, rank_failures
+from dryfit.logs.ranks import name_ranks
 from dryfit.logs.reading import Reading
 from dryfit.report import Checked, Finding, JobSummary, Outcome, Report, Severity, Skipped
 from dryfit.text import Text, join, plural
@@ -101,7 +102,7 @@ def _who(ranking: Ranking, finding: Finding) -> str:
     if rank is None or ranking.root.cause == "collective-timeout":
         return ""
     if len(ranks) > 1 and ranking.root.event.kind != "line":
-        named = collectives.name_ranks(ranks)
+        named = name_ranks(ranks)
         return Text(
             f"The same error is on {named}; rank {rank} shows it first.",
             f"{named} 都有这个错误，最先出现在 rank {rank}。",

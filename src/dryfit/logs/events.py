@@ -37,6 +37,8 @@ _BAR_START = re.compile(r"\s*\d+(?:%|it )")
 _OWN_LINE = re.compile(
     r": line \d+: |^(?:srun|slurmstepd|bash|-bash|sh): |^Killed$|core dumped|NCCL (?:WARN|INFO)|^```"
 )
+_HOPES = re.compile(r"(?i)[#* ]+(?:expected (?:behaviou?r|results?)|期望|预期)")  # a bug report's heading
+_HOPED = 4  # lines under that heading, which say how the job should have ended
 _FOLLOWING = 14  # lines of a message after its first
 
 
@@ -111,6 +113,7 @@ class Parser:
         self.marks: list[Mark] = []
         self._writers: dict[str, _Writer] = {}
         self._position = 0
+        self._hopes_end = 0
         self._bystanders = False  # inside torchrun's list of the ranks that it stopped
         self._summary_rank: int | None = None
 
@@ -177,7 +180,9 @@ class Parser:
         writer.latest, writer.following, writer.blanks = event, _FOLLOWING, 0
 
     def _ordinary(self, line: Line, writer: _Writer) -> None:
-        mark = read_mark(line, self._position)
+        if _HOPES.match(line.body):
+            self._hopes_end = self._position + _HOPED
+        mark = read_mark(line, self._position) if self._position > self._hopes_end else None
         latest = writer.latest
         if writer.following and latest and not (mark and mark.kind != "info") and _continues(latest, line, writer):
             latest.message = f"{latest.message}\n{line.body}"[:LONGEST]

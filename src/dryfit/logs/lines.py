@@ -5,21 +5,20 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Literal
 
+from dryfit.logs.samples import without_quoted_errors
 from dryfit.logs.sieve import Excerpt
+from dryfit.logs.wrapping import unwrapped
 
 Level = Literal["info", "warning", "error"]
 LONGEST = 4000  # characters of one line that are read
-_WIDTHS = range(60, 400)  # of a terminal
 _REMARK = 200  # the longest lead-in to a quoted exception; longer text is several lines that lost their newlines
 
 # An exception's class, where a message follows it.
 EXCEPTION = r"(?:[A-Za-z_]\w{0,60}\.){0,8}(?:[A-Z]\w{0,60}(?:Error|Exception|Interrupt)|Exception)"
 
 _CONTROL = re.compile(r"(?:\x1b|\^\[|\\x1b|\\033|#033|␛|\ufffd)\[[\d;?]{0,20}[A-Za-z]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
-_IN_WORD = re.compile(r"[\w/.-][a-z_/]")
 _LINK = re.compile(r"\[([^\[\]\n]{1,300})\]\((?:https?|file|vscode-notebook-cell):[^()\s]{0,500}\)")  # Colab, VS Code
 _BAR = re.compile(r"(?:%\|[^|\n]{0,200}\||\dit) ?[\d./A-Za-z]{0,30} ?\[\d[\d:]{3,12}[<,][^\]\n]{0,200}\](?=.)")
 # What starts a line, for pastes that lost their newlines and for ranks that wrote into each other's lines.
@@ -27,14 +26,21 @@ _START = re.compile(
     rf"""\[rank\d+\]:|\[default\d+\]:|Traceback\ \(most\ recent|File\ "[^"\n]{{1,300}}",\ line\ \d
     |During\ handling\ of\ the\ above|The\ above\ exception\ was|terminate\ called|what\(\):|frame\ \#\d+:
     |(?<![\w\[])[EWIF]\d{{4}}\ \d\d:\d\d:\d\d|(?:WARNING|ERROR):torch\.|Root\ Cause\ \(first
+    |(?<=\ )(?:\[\d{{4}}-\d\d-\d\d\ \d|\[[WE]\ \w+\.cpp|(?:WARNING|ERROR)\ \d\d-\d\d\ \d|<template>\ in\ )
+    |(?<!\S)/\S{{1,200}}\.py\ in\ \w+\(
     |(?<!\S)\S{{0,200}}\.(?:cu|cuh|hip):\d+:\ |(?<![A-Za-z0-9_.(])(?<!except\ ){EXCEPTION}:\ """,
     re.VERBOSE,
 )
 # A quick test that spares most rows that pattern, which is slow.
 _MAY_START = re.compile(
     r"\[rank|\[default|Traceback|File |above|terminate|what\(|frame #"
-    r"|\d{4} \d\d:|:torch|Root C|\.cu|\.hip|rror:|ion:|upt:"
+    r"|\d{4} \d\d:|:torch|Root C|\.cu|\.hip|rror:|ion:|upt:| \[\d{4}-| \[[WE] |[GR] \d\d-|(?:>|\.py) in "
 )
+_STAMPED = re.compile(
+    r"\[?\d{4}-\d\d-\d\d|\[(?:[IWE]\d* |INFO|WARN|ERROR)|(?:INFO|WARNING|ERROR)\b|\{['\"]|\([^()]*pid="
+)
+_DOCKER = re.compile(r'\{"log": ?"(.*?)(?:\\n)?", ?"stream".*')
+_GLUED = re.compile(r"(?<![\w.])[a-z_][a-z_\d.]{0,80}(?<!\w\.)(?=(?:[A-Z]\w{0,60}Error|(?:[A-Z]\w*)?Exception): )")
 _LEVELS = "DEBUG|INFO|WARN(?:ING)?|ERROR|CRITICAL|FATAL"
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
 _PREFIX = re.compile(
@@ -44,6 +50,8 @@ _PREFIX = re.compile(
     | (?:\d{{4}}[-/]\d\d[-/]\d\d[T\ _]|\d\d[-/]\d\d(?:/\d{{2,4}})?\ )?{_CLOCK}
       (?:Z|\ ?[+-]\d\d:?\d\d)?:?(?:\ [IWE](?=\ ))?
     | [IWEF]\d{{4}}\ {_CLOCK}\ +\d+\ \S+\]                                   # glog
+    | [A-Z][a-z]{{2}}\ [\ \d]\d\ {_CLOCK}\ \S+\ [\w.-]+\[\d+\]:                   # journalctl
+    | std(?:out|err)\ [FP](?=\ |$)                                           # Kubernetes
     | (?:{_LEVELS})(?::[\w.]+:|:|\b)
     | \d{{1,5}}:(?=\ |$)                                                     # srun --label
     | (?:\d{{1,3}}(?:\.\d{{1,3}}){{3}}|[a-z][a-z_-]{{0,30}}\d[\w-]{{0,30}}):(?=\ |$)  # pdsh
@@ -66,7 +74,11 @@ _WRITER = re.compile(r"\[(?:rank|default) ?\d+\]|pid=\d+|\[\d+,\d+\]<|^ *[\w.-]+
 _TIME = re.compile(rf"(?:(\d?\d)[-/]?(\d\d)[T _])?({_CLOCK})")
 _WARNING = re.compile(r"\bWARN(?:ING)?\b|Warning: |^\s*(?i:warn(?:ing)?)\b|(?:^|[\[ ]|\]:)W(?:\d{3,4})? \S|警告")
 _ERROR = re.compile(r"\b(?:ERROR|CRITICAL|FATAL)\b|(?:^|\[|\]:)[EF](?:\d{3,4})? \S|^(?:\S+: )?(?i:error|fatal)!? ?:")
-_UNDERSTATED = re.compile(r"NCCL WARN|death signal|closing signal")  # logged as warnings, though the job ends
+# Logged as warnings, though the job ends.
+_UNDERSTATED = re.compile(
+    r"NCCL WARN|death signal|closing signal|command error: "
+    r"|(?:[Ee]rror|[Ff]ail).{0,300}[.,;!] (?:[Ee]xiting|[Aa]borting)(?: now| training)?\W*$"
+)
 _RAISED = re.compile(EXCEPTION + ":")
 _INFO = re.compile(r"\b(?:INFO|DEBUG)\b|(?:^|\[|\]:)I\d{3,4} ")
 
@@ -83,7 +95,7 @@ class Line:
 
 
 def read_lines(excerpt: Excerpt) -> Iterator[Line]:
-    for index, physical in _unwrapped(_CONTROL.sub("", excerpt.text).split("\n")):
+    for index, physical in unwrapped(without_quoted_errors(_CONTROL.sub("", excerpt.text)), _starts_anew):
         for row in _rows(physical):
             previous: Line | None = None
             for text in _statements(row):
@@ -91,22 +103,16 @@ def read_lines(excerpt: Excerpt) -> Iterator[Line]:
                 yield previous
 
 
-def _unwrapped(lines: list[str]) -> Iterator[tuple[int, str]]:
-    """Text copied from a terminal is broken at its width, even inside words."""
-    lines = [line.removesuffix("\r") for line in lines]
-    width = max(map(len, lines))
-    full = {i for i, (line, after) in enumerate(pairwise(lines)) if len(line) == width and line[:8] != after[:8]}
-    if width not in _WIDTHS or sum(bool(_IN_WORD.match(lines[i][-1] + lines[i + 1])) for i in full) < 2:
-        full = set()
-    start = 0
-    for end in range(len(lines)):
-        if end not in full:
-            yield start, "".join(lines[start : end + 1])
-            start = end + 1
+def _starts_anew(text: str) -> bool:
+    return bool(_START.match(text) or _STAMPED.match(text))
 
 
 def _rows(physical: str) -> list[str]:
     """A progress bar rewrites its row, and whatever is printed next follows it without a newline."""
+    if physical.startswith('{"log"') and (entry := _DOCKER.match(physical)):
+        physical = entry[1].replace('\\"', '"').replace("\\\\", "\\")
+    if '", line ' in physical:  # with its newlines gone, a frame's last word runs into the exception
+        physical = _GLUED.sub("\\g<0>\r", physical)
     if "Traceback (most recent call last):\\n" in physical:  # a traceback inside JSON or a repr
         physical = re.sub(r"""\\n(?:['"], ['"])?""", "\r", physical).replace('\\"', '"')
     if "](" in physical:

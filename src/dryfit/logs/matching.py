@@ -48,7 +48,9 @@ class Matcher:
         message, nearby = event.message, spell(innermost(frames, _NEARBY))
         if signature.role == "harmless" and signature.keyword not in flatten(event.headline).lower():
             return False
-        asked = ((signature.reads, message), (signature.at, nearby), (signature.under, spell(frames)))
+        if not any(re.search(signature.reads, text) for text in (message, event.headline)):
+            return False
+        asked = ((signature.at, nearby), (signature.under, spell(frames)))
         if not all(re.search(pattern, text) for pattern, text in asked if pattern):
             return False
         if signature.unless and re.search(signature.unless, f"{message}\n{nearby}"):

@@ -35,6 +35,7 @@ _PREPARING = re.compile(r"Loading|Downloading|Fetching|Map|Filter|Generating|Tok
 _NO_PROGRESS = re.compile(r"OVERFLOW|trace cache|^wandb:|^swanlab:")
 _STEPS_TO_SURVIVE = 2  # one more may be in flight when a rank dies
 _REMARKS_TO_SURVIVE = 25
+_BARS_TO_SURVIVE = 10  # a job that starts to train after a whole traceback had only printed it
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ class Progress:
         bars = self._by_kind.get("bar", [])
         if bars and bars[0] < position:
             return finished and bars[-1] > position
-        return finished and steps > 0
+        return (finished and steps > 0) or (rank is None and len(bars) >= _BARS_TO_SURVIVE)
 
     def _after(self, position: int, kind: str, rank: int | None) -> int:
         """Marks without a rank speak for every rank that prints none of its own."""

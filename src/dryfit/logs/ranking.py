@@ -15,6 +15,8 @@ _ALARMED = re.compile(
     r"|: line \d|bash: "
 )
 _STOPPED = re.compile(r"CANCELLED AT .* DUE TO|death signal")
+_IMPORT = re.compile(r"(?:ImportError|ModuleNotFoundError): (?:[^'\n]*'(\w+))?")
+_FOR_WANT = re.compile(r"(?i)import|module|install|NameError|NoneType|available|not found|support")
 _SAME_BREATH = 30  # lines between a message and the traceback that it explains, that traceback's own not counted
 
 
@@ -84,10 +86,13 @@ def _weigh(failures: Sequence[Failure]) -> dict[Failure, Weight]:
     weights = {failure: _weight(failure) for failure in failures}
     crashes = [f.event for f in failures if f.ends_process and weights[f] in (Weight.DISGUISE, Weight.UNRECOGNISED)]
     stops = [f for f in failures if weights[f] == Weight.OUTSIDE]
+    raised = [f.event for f in failures if weights[f] <= Weight.UNRECOGNISED and f.event.frames and f.role != "echo"]
     ends = [*crashes, *(stop.event for stop in stops)]
     for failure, weight in weights.items():
         # The process that printed this went on for a while, and then died of something else.
         outlived = weight in (Weight.RAISED, Weight.PRINTED) and crashes and _long_before(failure, crashes[0])
+        if weight <= Weight.UNRECOGNISED and _IMPORT.match(failure.event.message):
+            outlived = outlived or any(_fell_back(failure.event, later) for later in raised)
         if outlived or (weight == Weight.PRINTED and any(_in_passing(failure, end) for end in ends)):
             weights[failure] = _outlived(failure)
         elif weight in (Weight.DISGUISE, Weight.UNRECOGNISED) and any(_follows(failure, stop) for stop in stops):
@@ -151,6 +156,24 @@ def _long_before(failure: Failure, crash: Event) -> bool:
         and between > _SAME_BREATH
         and (event.at.level != "error")
     )
+
+
+def _fell_back(failed_import: Event, later: Event) -> bool:
+    """Whether the process did without an optional package, and then died of something else."""
+    same_process = later.log is failed_import.log and later.at.writer == failed_import.at.writer
+    named = _IMPORT.match(failed_import.message)
+    related = _FOR_WANT.search(later.headline) or (named and named[1] and named[1].lower() in later.flat.lower())
+    if related or not same_process or later.position < failed_import.position:
+        return False
+    if not failed_import.frames:
+        return later.ends_process
+    # A caught exception's traceback starts in the function that caught it.
+    catcher, raiser = failed_import.frames[0], later.frames[-1]
+    if failed_import.led_to:
+        in_handler = (raiser.file, raiser.function) == (catcher.file, catcher.function)
+        reworded = in_handler and (not raiser.source or raiser.source.startswith("raise"))
+        return failed_import.led_to is later and not reworded
+    return later.ends_process and catcher.is_library and catcher.source.startswith(("import ", "from "))
 
 
 def _follows(failure: Failure, stop: Failure) -> bool:

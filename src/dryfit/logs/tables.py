@@ -116,7 +116,7 @@ def _by_family(case: Case) -> tuple[str, Text] | None:
     if "/vllm/" in stack or "/sglang/" in stack:  # these engines look their rotary tables up too
         return (POSITIONS, _PAST) if _PAST_LIMIT.search(text) else None
     if has_learned_positions(case) or not (_TOKENS_ONLY.search(stack) or _is_rwkv(case)):
-        too_long = _TOO_LONG.search(text)  # alone it is harmless, and common
+        too_long = has_learned_positions(case) and _TOO_LONG.search(text)  # alone it is harmless, and common
         warned = _PAST_LIMIT.search(text) or (too_long and is_position_table(int(too_long[1])))
         return (POSITIONS, _PAST) if warned else None
     if lookup or re.search(r"causal_mask|attention_mask", spell(innermost(case.frames, 1))):

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from dryfit.logs.ranks import name_ranks
 from dryfit.logs.runs.folder import Node, records_of
-from dryfit.logs.runs.worlds import World, name_ranks
+from dryfit.logs.runs.worlds import World
 from dryfit.report import Checked, Skipped
-from dryfit.text import Text, zh
+from dryfit.text import Text
 
 _GUARDS: dict[str, str] = {
     "embedding": Text("ids against their tables, at run time", "运行时的 id 与嵌入表"),
@@ -55,7 +56,7 @@ def coverage(nodes: Sequence[Node], unguarded: Sequence[int]) -> Iterator[Checke
     if unguarded:
         ranks = name_ranks(unguarded)
         yield Skipped(
-            Text(f"guards on {ranks}", f"{zh(ranks)} 上的防护"),
+            Text(f"guards on {ranks}", f"{ranks} 上的防护"),
             Text(
                 "unguarded: no check-in. Start Python without -I, -E or -S, and give every node the same --run-dir",
                 "未受防护：没有签到。请不要用 -I、-E 或 -S 启动 Python，并为所有节点指定同一个 --run-dir",

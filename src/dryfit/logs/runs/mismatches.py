@@ -8,11 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from dryfit.causes import CATALOGUE
+from dryfit.logs.ranks import name_ranks
 from dryfit.logs.runs.folder import Record, places
-from dryfit.logs.runs.worlds import Group, Member, World, describe, name_ranks
+from dryfit.logs.runs.worlds import Group, Member, World, describe
 from dryfit.probe.ring import SLOTS, UNEVEN, Entry
 from dryfit.report import Evidence, Finding
-from dryfit.text import Text, size, zh
+from dryfit.text import Text, size
 
 _SHOWN_RANKS = 16
 _GATHERS_LOGITS = re.compile(r"trl/.*(cpo|orpo)_trainer\.py$")
@@ -87,11 +88,13 @@ def mismatch_findings(calls: Sequence[Record]) -> Iterator[Finding]:
     leaders = [ranks[0] for ranks in sides.values()]
     shown = sorted(calls, key=lambda call: call["rank"] not in leaders)[:_SHOWN_RANKS]
     evidence = tuple(e for call in shown for e in places(call, describe(call), rank=call["rank"], step=call["step"]))
+    if all(_gathers_logits(call) for call in calls):  # the root cause: without that gather, nothing would differ
+        yield _full_logits(max(sizes), len(calls[0]["group"]), evidence[0])
     yield Finding(
         cause="collective-mismatch",
         message=Text(
             f"{its_ranks} called {one} where {their_ranks} called {other}",
-            f"{zh(its_ranks)} 调用了 {one}，而 {zh(their_ranks)} 调用了 {other}",
+            f"{its_ranks} 调用了 {one}，而 {their_ranks} 调用了 {other}",
         ),
         explanation=_explanation(calls, sizes),
         facts={
@@ -106,8 +109,6 @@ def mismatch_findings(calls: Sequence[Record]) -> Iterator[Finding]:
         evidence=evidence,
         fixes=CATALOGUE["collective-mismatch"].fixes,
     )
-    if all(_gathers_logits(call) for call in calls):
-        yield _full_logits(max(sizes), len(calls[0]["group"]), evidence[0])
 
 
 def _explanation(calls: Sequence[Record], sizes: Sequence[int]) -> Text:
@@ -122,7 +123,7 @@ def _explanation(calls: Sequence[Record], sizes: Sequence[int]) -> Text:
         chinese = f"张量大小从 {size(min(sizes))} 到 {size(max(sizes))} 不等。Gloo 会中止；NCCL 往往会挂起。"
     return Text(
         f"This is collective {number} of the group of {group}. {en}",
-        f"这是 {zh(group)} 所在通信组的第 {number} 次集合通信。{chinese}",
+        f"这是 {group} 所在通信组的第 {number} 次集合通信。{chinese}",
     )
 
 

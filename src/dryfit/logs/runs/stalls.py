@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from dryfit.causes import CATALOGUE
+from dryfit.logs.ranks import name_ranks
 from dryfit.logs.runs.folder import Record, places
-from dryfit.logs.runs.worlds import Group, Member, World, describe, name_ranks
+from dryfit.logs.runs.worlds import Group, Member, World, describe
 from dryfit.probe.ring import Entry
 from dryfit.report import Evidence, Finding, Fix, RankState, Severity
 from dryfit.text import Text, join, zh
@@ -109,11 +110,11 @@ def _message(stall: Record, behind: Sequence[int], blocked: Sequence[int]) -> Te
         return Text(f"the job made no progress and wrote no output{long}", f"任务没有进展也没有输出，已持续{long.zh}")
     operation = stall["waiting"][0]["operation"] if stall["waiting"] else "torch.distributed"
     others = name_ranks(blocked)
-    en, chinese = f"{others} waited in {operation}{long}", f"{others.zh} 在 {operation} 中等待了{long.zh}"
+    en, chinese = f"{others} waited in {operation}{long}", f"{others} 在 {operation} 中等待了{long.zh}"
     if not behind:
         return Text(en, chinese)
     late = name_ranks(behind)
-    return Text(f"{late} fell behind: {en}", f"{late.zh} 落后了：{chinese}")
+    return Text(f"{late} fell behind: {en}", f"{late} 落后了：{chinese}")
 
 
 def _outcome(stall: Record) -> str:

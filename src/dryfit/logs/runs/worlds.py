@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from dryfit.logs.runs.folder import Node, Record, records_of
 from dryfit.probe import ring
 from dryfit.probe.ring import Entry
-from dryfit.text import Text
 
 
 class Group(NamedTuple):
@@ -82,8 +81,3 @@ def describe(call: Record) -> str:
     if call["peer"] >= 0:
         parts.append(f"({'root' if call['sequence'] else 'peer'} {call['peer']})")
     return " ".join(str(part) for part in parts if part not in ("", None))
-
-
-def name_ranks(ranks: Sequence[int]) -> Text:
-    listed = ", ".join(map(str, ranks[:8])) + (f", … ({len(ranks)})" if len(ranks) > 8 else "")
-    return Text(f"rank{'s' * (len(ranks) > 1)} {listed}", f"rank {listed}")
