@@ -48,7 +48,8 @@ class Context:
             raise Unreadable(Text("the job names no model that dryfit can see", "任务中没有 dryfit 能确定的模型名称"))
         spec = self.job.model
         revision = spec.revision if source == spec.source else None
-        return open_files(source.value, self.job.command.cwd, hub=spec.hub, revision=revision)
+        exported = {name: setting.value for name, setting in self.job.command.env.items() if setting.value}
+        return open_files(source.value, self.job.command.cwd, hub=spec.hub, revision=revision, exported=exported)
 
     @cached_property
     def opened_model(self) -> Model | Unreadable:

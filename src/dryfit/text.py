@@ -34,7 +34,7 @@ def localise(text: str, language: Language) -> str:
 def join(parts: Iterable[str], separator: str = " ") -> Text:
     """`separator.join` that keeps both languages and leaves out empty parts."""
     kept = [part for part in parts if part]
-    return Text(separator.join(kept), zh(separator).join(map(zh, kept)))
+    return Text(separator.join(kept), zh(separator).join(map(zh, kept)).replace("。 ", "。"))
 
 
 def plural(count: int, noun: str) -> str:

@@ -152,3 +152,21 @@ def test_a_data_folder_of_too_many_files_is_not_listed(tmp_path, monkeypatch):
         (tmp_path / name).touch()
     with pytest.raises(Unreadable, match="over 2 files"):
         files.open_files(".", tmp_path, kind="dataset").names()
+
+
+def test_a_weight_file_is_not_a_model(tmp_path):
+    write_model(tmp_path / "model", weights=EMBEDDING)
+    assert run(tmp_path, model="model/model.safetensors").causes == ["model-not-found"]
+
+
+@pytest.mark.parametrize(
+    ("variable", "folder", "command"),
+    [
+        ("HF_HOME", "hub/models--org--m/snapshots/main", "trl sft --dataset_name org/d --model_name_or_path"),
+        ("MODELSCOPE_CACHE", "models/org/m", "swift sft --dataset org/d --model"),
+    ],
+)
+def test_the_cache_that_the_script_names_is_read(tmp_path, variable, folder, command):
+    write_model(tmp_path / "缓存" / folder)
+    result = check("-", stdin=f"export {variable}=缓存\n{command} org/m", cwd=tmp_path)
+    assert "the model's files" in result.json["checked"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -99,9 +99,18 @@ class Files:
 
 
 def open_files(
-    name: str, cwd: Path, *, hub: str | None = "huggingface", revision: str | None = None, kind: Kind = "model"
+    name: str,
+    cwd: Path,
+    *,
+    hub: str | None = "huggingface",
+    revision: str | None = None,
+    kind: Kind = "model",
+    exported: Mapping[str, str] | None = None,
 ) -> Files:
-    """Resolve a name as the frameworks do: a path if it exists, else a hub id."""
+    """Resolve a name as the frameworks do: a path if it exists, else a hub id.
+
+    `exported` are the job's own variables. A cache that they name is tried before this machine's usual one.
+    """
     path = cwd / os.path.expanduser(name)  # noqa: PTH111 (Path's raises for an unknown user)
     if os.path.isdir(path):  # noqa: PTH112 (Path's raises for a name that is too long)
         return Files(name, path, kind=kind)
@@ -110,9 +119,11 @@ def open_files(
     missing = Text(f"{name} does not exist (looked in {cwd})", f"{name} 不存在（查找目录：{cwd}）")
     if hub is None or not HUB_ID.fullmatch(name) or name.lower().endswith(_LOCAL_SUFFIXES):
         raise Unreadable(missing, f"{kind}-not-found", name)
-    if hub != "huggingface" and (folder := _other_cache(name, hub, kind)):
+    environs = ({**os.environ, **(exported or {})}, os.environ)
+    if folder := _first_folder(cwd, (path for env in environs for path in _other_caches(name, hub, kind, env))):
         return Files(name, folder, kind=kind)
-    files = Files(name, _snapshot(name, revision, kind), name, revision, kind)
+    snapshot = _first_folder(cwd, (_snapshot(cwd / _hub_cache(env), name, revision, kind) for env in environs))
+    files = Files(name, snapshot, name, revision, kind)
     if files.folder is None:
         try:
             files.names()
@@ -129,6 +140,11 @@ def open_files(
                 )
             ) from error
     return files
+
+
+def read_source(path: Path) -> str:
+    """A small text file, such as a program's source. Empty where it is not on this machine."""
+    return path.read_text("utf-8", "replace") if os.path.isfile(path) else ""  # noqa: PTH113 (never raises)
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -155,28 +171,29 @@ def refuse_pointer(path: Path, cause: str = "checkpoint-corrupt") -> None:
             raise Unreadable(message, cause, str(path))
 
 
-def _cache_home() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+def _first_folder(cwd: Path, paths: Iterable[Path]) -> Path | None:
+    return next((cwd / path for path in paths if os.path.isdir(cwd / path)), None)  # noqa: PTH112 (never raises)
 
 
-def _snapshot(repo: str, revision: str | None, kind: Kind) -> Path | None:
+def _hub_cache(env: Mapping[str, str]) -> str:
+    home = env.get("HF_HOME") or Path(env.get("XDG_CACHE_HOME") or Path.home() / ".cache", "huggingface")
+    cache = env.get("HF_HUB_CACHE") or env.get("HUGGINGFACE_HUB_CACHE") or f"{home}/hub"
+    return os.path.expanduser(cache)  # noqa: PTH111 (Path's raises for an unknown user)
+
+
+def _snapshot(cache: Path, repo: str, revision: str | None, kind: Kind) -> Path:
     """The cache's documented layout, read directly: importing huggingface_hub costs a third of a small check."""
-    home = os.environ.get("HF_HOME") or _cache_home() / "huggingface"
-    cache = os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE") or Path(home) / "hub"
-    root = Path(cache).expanduser() / f"{kind}s--{repo.replace('/', '--')}"
-    ref = root / "refs" / (revision or "main")
-    folder = root / "snapshots" / (ref.read_text().strip() if ref.is_file() else revision or "main")
-    return folder if folder.is_dir() else None
+    root = cache / f"{kind}s--{repo.replace('/', '--')}"
+    return root / "snapshots" / (read_source(root / "refs" / (revision or "main")).strip() or revision or "main")
 
 
-def _other_cache(repo: str, hub: str, kind: Kind) -> Path | None:
+def _other_caches(repo: str, hub: str, kind: Kind, env: Mapping[str, str]) -> Iterator[Path]:
     if hub == "paddle":
-        folders = [Path(os.environ.get("PPNLP_HOME") or Path.home() / ".paddlenlp") / "models" / repo]
-    else:
-        root = Path(os.environ.get("MODELSCOPE_CACHE") or Path.home() / ".cache" / "modelscope")
+        yield Path(env.get("PPNLP_HOME") or Path.home() / ".paddlenlp") / "models" / repo
+    elif hub == "modelscope":
+        root = Path(env.get("MODELSCOPE_CACHE") or Path.home() / ".cache" / "modelscope")
         layouts = (f"hub/{kind}s", f"{kind}s", "hub", ".")  # it moved between releases
-        folders = [root / layout / name for layout in layouts for name in (repo, repo.replace(".", "___"))]
-    return next((folder for folder in folders if folder.is_dir()), None)
+        yield from (root / layout / name for layout in layouts for name in (repo, repo.replace(".", "___")))
 
 
 def _repo_files(repo: str, revision: str | None, kind: Kind, sizes: bool = False) -> list[Any]:

@@ -128,9 +128,23 @@ class Model:
         return Table(rows + extra, name, self.config_file, reserved) if rows else None
 
 
+def saved_dtype(config: Mapping[str, Any]) -> str | None:
+    named = config.get("dtype") or config.get("torch_dtype")
+    return named if isinstance(named, str) else None
+
+
+def weights_dtype(loaded_as: str | None, model: Model | None) -> str | None:
+    """With "auto" replaced by what the config says."""
+    return saved_dtype(model.text_config if model else {}) if loaded_as == "auto" else loaded_as
+
+
 def open_model(files: Files) -> Model:
     if files.only:
-        return Model(files, {})
+        message = Text(
+            f"{files.label} is a file, but the model is loaded from a folder; name the folder with its config.json",
+            f"{files.label} 是文件，而模型要从目录加载；请指定含有 config.json 的目录",
+        )
+        raise Unreadable(message, "model-not-found", files.label)
     config = files.json("config.json") or files.json("model_config.json")
     if config is None:
         if files.repo and files.listing is None:

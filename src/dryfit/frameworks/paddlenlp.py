@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import Any
 
+from dryfit.artifacts.files import read_source
 from dryfit.context import Context, Site
 from dryfit.edits import SetOption
 from dryfit.frameworks.base import Match
@@ -208,8 +209,7 @@ def _lengths(context: Context) -> Iterator[Outcome]:
 
 
 def _source(command: Command) -> str:
-    path = command.cwd / (command.program.text or "")
-    return path.read_text("utf-8", "replace") if path.is_file() else ""
+    return read_source(command.cwd / (command.program.text or ""))
 
 
 def _json(command: Command) -> Path | None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dryfit.artifacts.checkpoint import read_tensors
+from dryfit.artifacts.files import read_source
 from dryfit.context import Context, Site
 from dryfit.edits import SetOption
 from dryfit.errors import Unreadable
@@ -39,7 +40,7 @@ def command_for(config: Mapping[str, object], path: str) -> list[str] | None:
 
 def read(command: Command, site: Site) -> tuple[Job, Iterable[Outcome]]:
     script = command.cwd / (command.program.text or "")
-    source = script.read_text("utf-8", "replace") if script.is_file() else ""
+    source = read_source(script)
     declared = from_argparse(script) if source else None
     if declared and TELLTALES & set(declared.flags):
         architecture = declared.flags["my_testing"].default if "my_testing" in declared else ""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from dryfit.artifacts.environment import Environment
+from dryfit.artifacts.files import read_source
 from dryfit.context import Context
 from dryfit.edits import Require, SetEnv
 from dryfit.frameworks.rwkv.plan import SAMPLES_PER_EPOCH, Plan, setting_to
@@ -62,7 +63,7 @@ def _left_out(plan: Plan) -> Iterator[Finding]:
     """Lightning 1.x gives these flags defaults that the trainer cannot compute with."""
     if plan.trainer not in (LORA, V7):
         return
-    source = plan.script.read_text("utf-8", "replace") if plan.script.is_file() else ""
+    source = read_source(plan.script)
     for name, use, value in (("devices", "int(args.devices)", 1), ("precision", "args.precision.upper()", "bf16")):
         flag = plan.flags.text(name)
         if flag.known and flag.value is None and (use in source or not source):
@@ -206,7 +207,7 @@ def _modes(plan: Plan) -> Iterator[Finding]:
 
 def _masks_are_stubs(plan: Plan) -> bool:
     path = plan.script.parent / "rwkvt" / "dataset" / "mask.py"
-    return not path.is_file() or "def create_mask()" in path.read_text("utf-8", "replace")
+    return not path.is_file() or "def create_mask()" in read_source(path)
 
 
 def _folder(plan: Plan) -> Iterator[Finding]:

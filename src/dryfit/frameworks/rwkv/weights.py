@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from dryfit.artifacts.checkpoint import Tensor
+from dryfit.artifacts.files import read_source
 from dryfit.context import Context
 from dryfit.errors import Unreadable
 from dryfit.frameworks.rwkv.plan import Plan, setting_to, stored_version
@@ -196,7 +197,7 @@ def _low_rank(plan: Plan, tensors: Mapping[str, Tensor]) -> Iterator[Finding]:
 def _time_mix_source(plan: Plan) -> str:
     folder = plan.script.parent
     paths = (folder / "src" / "model.py", folder / "rwkvt" / f"rwkv{plan.version}" / "att.py")
-    text = "".join(path.read_text("utf-8", "replace") for path in paths if path.is_file())
+    text = "".join(map(read_source, paths))
     found = re.search(rf"^class RWKV_Tmix_x0{plan.version}0\(.*?(?=^class |\Z)", text, re.M | re.S)
     return found[0] if found else ""
 
