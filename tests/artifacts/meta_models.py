@@ -9,8 +9,9 @@ from transformers.core_model_loading import revert_weight_conversion
 
 
 def saved(config):
+    auto = transformers.AutoModelForImageTextToText if "vision_config" in config else transformers.AutoModelForCausalLM
     with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**config))
+        model = auto.from_config(transformers.AutoConfig.for_model(**config))
     tensors = revert_weight_conversion(model, model.state_dict())
     return {"shapes": {name: list(t.shape) for name, t in tensors.items()}, "parameters": model.num_parameters()}
 

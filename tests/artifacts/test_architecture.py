@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from dryfit.artifacts.architecture import describe
 from dryfit.artifacts.architecture.families import FAMILIES
 from tests.support import oracle
-from tests.support.configs import CONFIGS, GEMMA3
+from tests.support.configs import CONFIGS, WITH_TOWER
 
 SHALLOW = {name: {**config, "num_hidden_layers": 2} for name, config in CONFIGS.items()}
 CASES = {
@@ -23,8 +23,8 @@ CASES = {
 
 @pytest.fixture(scope="module")
 def real():
-    answers = oracle.ask(Path(__file__).with_name("meta_models.py"), [*CASES.values(), GEMMA3])
-    return dict(zip([*CASES, "gemma3"], answers, strict=True))
+    answers = oracle.ask(Path(__file__).with_name("meta_models.py"), [*CASES.values(), *WITH_TOWER.values()])
+    return dict(zip([*CASES, *WITH_TOWER], answers, strict=True))
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -34,8 +34,9 @@ def test_tensors_are_those_that_transformers_saves(real, name):
     assert architecture.parameters == real[name]["parameters"]
 
 
-def test_gemma3_counts_its_vision_tower(real):
-    assert describe(GEMMA3).parameters == real["gemma3"]["parameters"]
+@pytest.mark.parametrize("name", WITH_TOWER)
+def test_a_vision_tower_is_counted(real, name):
+    assert describe(WITH_TOWER[name]).parameters == real[name]["parameters"]
 
 
 def test_every_family_is_held_against_transformers():

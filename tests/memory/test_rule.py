@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks import published
 from tests.support.cli import check, dryfit
-from tests.support.configs import CONFIGS
+from tests.support.configs import CONFIGS, WITH_TOWER
 from tests.support.models import write_jsonl, write_model
 
 JOB = "trl sft --model_name_or_path model --dataset_name data --output_dir out --dtype bfloat16 --max_length 8192"
@@ -120,3 +120,27 @@ def test_what_is_not_modelled_is_skipped(folder, config, flags, words):
     assert result.json["memory"] is None
     assert words in reason(result)
     assert "gpu-out-of-memory" not in result.causes
+
+
+def test_a_length_that_nothing_bounds_gives_a_figure_and_a_verdict_only_if_any_length_fails(folder):
+    job = "swift sft --model model --dataset someone/chats --torch_dtype bfloat16"
+    roomy, small = (check("--gpu", gib, "--", *job.split(), cwd=folder) for gib in ("17", "12"))
+    assert (roomy.json["findings"], roomy.json["memory"]["verdict"]) == ([], None)
+    assert "2,048 tokens" in reason(roomy)
+    assert (small.causes, small.json["memory"]["verdict"]) == (["gpu-out-of-memory"], "does-not-fit")
+
+
+def test_swift_infer_is_held_against_the_card_and_cannot_overrun_the_positions(folder):
+    (folder / "infer.sh").write_text("swift infer --model model --torch_dtype bfloat16 --max_new_tokens 9000\n")
+    assert check("--gpu", "24", "infer.sh", cwd=folder).json["findings"] == []
+    assert check("--gpu", "12", "infer.sh", cwd=folder).causes == ["gpu-out-of-memory"]
+    assert dryfit("fix", "--gpu", "12", "--out", "fixed", "infer.sh", cwd=folder).code == 0
+
+
+@pytest.mark.parametrize(("media", "verdict"), [({}, "fits"), ({"images": ["https://example.com/a.png"]}, None)])
+def test_a_vision_model_is_said_to_fit_only_on_text(folder, media, verdict):
+    write_model(folder / "model", base=WITH_TOWER["qwen2_5_vl"])
+    write_jsonl(folder / "data.jsonl", [{"query": "What is it?", "response": "A cat.", **media}] * 4)
+    job = "swift sft --model model --dataset data.jsonl --torch_dtype bfloat16 --max_length 2048"
+    assert check("--gpu", "24", "--", *job.split(), cwd=folder).json["memory"]["verdict"] == verdict
+    assert check("--gpu", "15", "--", *job.split(), cwd=folder).causes == ["gpu-out-of-memory"]

@@ -54,3 +54,26 @@ GEMMA3 = {
         "vision_use_head": False,
     },
 }
+_QWEN_VL = {key: value for key, value in CONFIGS["qwen2"].items() if key != "model_type"}
+WITH_TOWER = {
+    "gemma3": GEMMA3,
+    "qwen2_vl": {**_QWEN_VL, "model_type": "qwen2_vl", "vision_config": {"embed_dim": 1280, "hidden_size": 3584}},
+    "qwen2_5_vl": {
+        **_QWEN_VL,
+        "model_type": "qwen2_5_vl",
+        "vision_config": {"hidden_size": 1280, "intermediate_size": 3420, "out_hidden_size": 3584},
+    },
+    "qwen3_vl": {
+        "model_type": "qwen3_vl",
+        "tie_word_embeddings": True,
+        "text_config": _config("qwen3_vl_text", 28, 2048, 6144, 16, 8, 151936, head_dim=128),
+        "vision_config": {
+            "depth": 24,
+            "hidden_size": 1024,
+            "intermediate_size": 4096,
+            "out_hidden_size": 2048,
+            "patch_size": 16,
+            "deepstack_visual_indexes": [5, 11, 17],
+        },
+    },
+}

@@ -53,6 +53,11 @@ class Environment:
         package = self.package(name)
         return package.version if package else None
 
+    def listed_at(self, name: str) -> tuple[str | None, int | None]:
+        """The requirements file and the line that name a package, if any does."""
+        package = self.package(name)
+        return (str(package.file), package.line) if package and package.line else (None, None)
+
     def has(self, name: str) -> bool | None:
         """None where the package list is partial and does not name it."""
         return True if self.package(name) else False if self.interpreter else None

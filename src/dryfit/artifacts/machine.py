@@ -5,12 +5,18 @@ from __future__ import annotations
 import sys
 from dataclasses import dataclass
 
+AMPERE = (8, 0)
+
 
 @dataclass(frozen=True)
 class Gpu:
     name: str
     capacity_bytes: int
     capability: tuple[int, int] | None = None  # unknown where only a size was given
+
+    @property
+    def lacks_bf16(self) -> bool:
+        return self.capability is not None and self.capability < AMPERE
 
 
 @dataclass(frozen=True)

@@ -33,9 +33,8 @@ def check(context: Context) -> Iterator[Outcome]:
     yield Checked(GATHER)
     if not gathers:
         return
-    package, world = environment.package("trl"), job.parallel.world_size
+    world = job.parallel.world_size
     trl = f"trl {versions['trl'] or '0.14–0.16'}"
-    listed = (str(package.file), package.line) if package and package.line else (None, None)
     factors = _factors(context)
     yield Finding(
         cause=defects.LOGITS_GATHER.cause,
@@ -46,7 +45,7 @@ def check(context: Context) -> Iterator[Outcome]:
         ),
         explanation=join([_arithmetic(factors), _SYMPTOMS]),
         facts={"package": "trl", "installed": versions["trl"] and str(versions["trl"]), **factors, **_totals(factors)},
-        evidence=(Evidence.of(job.method), *ranks(job), Evidence(trl, *listed)),
+        evidence=(Evidence.of(job.method), *ranks(job), Evidence(trl, *environment.listed_at("trl"))),
         fixes=defects.logits_gather_fixes(versions, flags),
     )
 

@@ -19,7 +19,10 @@ from dryfit.text import Text
 NAME = Text("LoRA targets", "LoRA 目标模块")
 
 _HEADS = ("lm_head", "embed_out", "output_layer", "output", "score")
-_TOWER = ("out_proj", "fc1", "fc2", "patch_embedding", "position_embedding")
+_TOWER = (
+    *("out_proj", "fc1", "fc2", "patch_embedding", "position_embedding"),  # SigLIP's
+    *("qkv", "proj", "linear_fc1", "linear_fc2", "pos_embed", "0", "2"),  # Qwen's
+)
 _TABLE = re.compile(r"embed|wte|wpe")
 
 

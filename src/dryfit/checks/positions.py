@@ -36,7 +36,7 @@ def check(context: Context) -> Iterator[Outcome]:
     limit = table.usable if table else _nominal(job, model)
     if not limit:
         return
-    generates = job.task in ("generate", "online")
+    generates = job.task in ("generate", "online") and not job.sequences.stops_at_limit
     new = (job.sequences.new_tokens.value or 0) if generates else 0
     # The last token of a generation is never fed back, and that of a shifted row is only a label.
     room = limit + (job.task == "generate" and new > 0) + job.sequences.shifted - new

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
+from dryfit.artifacts.environment import parse_version
 from dryfit.edits import SetOption
 from dryfit.frameworks.trainer import conflict
 from dryfit.job.command import Command
@@ -17,6 +18,8 @@ from dryfit.options import Parsed
 from dryfit.report import Finding
 from dryfit.setting import Origin, Setting
 from dryfit.text import Text
+
+RANK_LAUNCHERS = ("torchrun", "deepspeed", "accelerate")  # under these, a framework starts no ranks itself
 
 
 def variables(command: Command) -> Parsed:
@@ -39,10 +42,12 @@ def ranks_from(command: Command, otherwise: Setting[int]) -> Command:
 def clone_version(path: Path | None) -> Version | None:
     """The version that a module of a clone states, where no metadata does."""
     found = path and re.search(r"""^(?:__version__|VERSION) = ['"](.+)['"]""", path.read_text("utf-8"), re.MULTILINE)
-    try:
-        return Version(found[1]) if found else None
-    except InvalidVersion:
-        return None
+    return parse_version(found[1]) if found else None
+
+
+def home_of(config: Path | None) -> Origin:
+    """Where `fix` adds an option: in the job's config if it has one."""
+    return Origin("json" if config.suffix == ".json" else "yaml", str(config)) if config else Origin("flag")
 
 
 def endless_stream(options: Parsed) -> Iterator[Finding]:

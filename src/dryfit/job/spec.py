@@ -38,6 +38,14 @@ class ModelSpec:
     pad_token: Setting[str] = UNKNOWN  # that the job gives the tokenizer
     pads_with_eos: bool = True  # where the tokenizer has no pad token
 
+    @property
+    def spreads(self) -> bool:
+        """Whether its device map may lay it out over several GPUs."""
+        value = self.device_map.value
+        if isinstance(value, Mapping):
+            return len(set(map(str, value.values()))) > 1
+        return value in ("auto", "balanced", "balanced_low_0", "sequential")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Lora:
@@ -69,6 +77,7 @@ class DataSpec:
 class Sequences:
     max_length: Setting[int] = UNKNOWN  # the encoder's limit; for generation, on the prompt
     new_tokens: Setting[int] = UNKNOWN
+    stops_at_limit: bool = False  # generation ends at the model's last position, whatever `new_tokens` says
     packing: Setting[bool] = UNKNOWN
     positions_restart: bool = False  # in a packed row, each record counts its positions from 0
     shifted: bool = False  # a row's last token is only a label, and takes no position

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from dryfit.job.spec import Job
-from dryfit.memory.plan import Batch, Unmodelled
-from dryfit.text import Text
+from dryfit.memory.plan import Batch
 
 if TYPE_CHECKING:
     from dryfit.scan import Scan
@@ -43,15 +42,8 @@ def fullest(job: Job, size: int, rows: Rows | None) -> Batch:
     sequences = job.sequences
     limit = max(0, sequences.max_length.value or 0)
     count = size * (2 if job.task in ("preference", "reward") else 1)
-    if limit and (rows is None or sequences.padding == "max_length"):
+    if rows is None or (limit and sequences.padding == "max_length"):
         longest, tokens, padded = limit, limit * count, rows is not None and (rows.ragged or rows.longest[0] < limit)
-    elif rows is None:
-        raise Unmodelled(
-            Text(
-                "the rows' length is unknown: the data could not be read, and the job sets no limit",
-                "无法确定样本长度：数据无法读取，任务也未设置长度上限",
-            )
-        )
     elif limit and sequences.packing.value:
         longest, tokens, padded = min(limit, rows.tokens), min(limit * count, rows.tokens), False
         count = -(-tokens // longest)

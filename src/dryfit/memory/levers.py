@@ -74,7 +74,7 @@ def _savings(job: Job, plan: Plan, site: Site, stored: Dtype) -> Iterator[tuple[
             yield saving, Change(summary, apply, edits + _needs(package, site), consequence)
 
     trains = plan.training is not None
-    has_bf16 = site.gpu is None or site.gpu.capability is None or site.gpu.capability >= (8, 0)
+    has_bf16 = not (site.gpu and site.gpu.lacks_bf16)
     if plan.attention == "eager" and not plan.architecture.attention_softcap:
         summary = Text("use SDPA attention", "改用 SDPA 注意力")
         yield from offer("fused-attention", summary, _setting("model", attention="sdpa"))

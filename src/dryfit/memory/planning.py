@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from dryfit.artifacts.architecture import Architecture, Module, targets
 from dryfit.artifacts.environment import Environment
+from dryfit.artifacts.model import saved_dtype
 from dryfit.job.spec import Job, Lora
 from dryfit.memory.batches import Rows, fullest
 from dryfit.memory.plan import Adapter, Batch, Plan, Unit, Unmodelled
@@ -32,7 +33,7 @@ class Givens:
 
     @property
     def stored_dtype(self) -> Dtype:
-        return _dtype(self.config.get("dtype") or self.config.get("torch_dtype"), "float32")
+        return _dtype(saved_dtype(self.config), "float32")
 
 
 def plan_of(job: Job, givens: Givens) -> Plan:
@@ -76,7 +77,8 @@ def _refuse_unmodelled(job: Job) -> None:
     if parallel.world_size is None and (parallel.engine != "ddp" or job.training.gathers_logits):
         raise Unmodelled(
             Text(
-                "it depends on the number of GPUs, which the job leaves open", "显存取决于 GPU 数量，而任务中未确定该值"
+                "it depends on the number of GPUs, which the job leaves open; check a command that gives it",
+                "显存取决于 GPU 数量，而任务中未确定该值；请检查写明了 GPU 数量的命令",
             )
         )
 
@@ -150,7 +152,7 @@ def _selector(lora: Lora | None, givens: Givens) -> Callable[[str, Module], bool
 
 def _with_batches(plan: Plan, job: Job, givens: Givens) -> Plan:
     training = job.training
-    one_by_one = job.task == "generate" and training.batch_size.value is None
+    one_by_one = job.task == "generate" and not training.batch_size.value
     size = 1 if one_by_one else _count(training.batch_size, Text("the batch size", "批大小"))
     batch = fullest(job, size, givens.rows)
     if job.task in ("generate", "online"):

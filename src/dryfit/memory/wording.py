@@ -59,7 +59,12 @@ def assumptions(job: Job, givens: Givens, plan: Plan) -> Iterator[Text]:
             f"every answer runs to {plan.new_tokens:,} new tokens",
             f"按每个回答都生成 {plan.new_tokens:,} 个 token 计算",
         )
-    if givens.rows is None:
+    if givens.rows is None and not job.sequences.max_length.name:
+        yield Text(
+            f"{plural(batch.rows, 'row')} of {batch.length:,} tokens, since the job sets no limit",
+            f"任务未设置长度上限，按 {batch.rows} 行、每行 {batch.length:,} 个 token 计算",
+        )
+    elif givens.rows is None:
         yield Text(
             f"{plural(batch.rows, 'row')} of {batch.length:,} tokens, as long as the job allows",
             f"按 {batch.rows} 行、每行 {batch.length:,} 个 token（任务允许的最大长度）计算",

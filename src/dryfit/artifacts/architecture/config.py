@@ -47,8 +47,8 @@ def describe(config: Mapping[str, Any]) -> Architecture | None:
     """None for a model that is not modelled."""
     model_type = str(config.get("model_type"))
     try:
-        if model_type == "gemma3":
-            return _gemma3(config)
+        if model_type in _WITH_TOWER:
+            return _with_tower(model_type, config)
         if model_type not in FAMILIES or any(config.get(key) is value for key, value in _VARIANTS.items()):
             return None
         return _decoder(model_type, _Config(config, FAMILIES[model_type]))
@@ -143,18 +143,69 @@ def _experts(config: _Config, layers: int) -> Experts:
     )
 
 
-def _gemma3(config: Mapping[str, Any]) -> Architecture:
-    """Gemma 3 from 4B up is a text decoder beside a SigLIP tower."""
-    text, vision = config.get("text_config"), config.get("vision_config")
+def _with_tower(model_type: str, config: Mapping[str, Any]) -> Architecture:
+    """A text decoder beside a vision tower. Qwen2-VL's first configs have the decoder's numbers at the top."""
+    text, vision = config.get("text_config") or {}, config.get("vision_config")
     if not isinstance(text, dict) or not isinstance(vision, dict):
         raise _Incomplete
+    kind, tower_size = _WITH_TOWER[model_type]
     names = {"embedding": "model.language_model.embed_tokens", "final_norm": "model.language_model.norm"}
-    family = FAMILIES["gemma3_text"].but(names=names, layers="model.language_model.layers", lora_targets=())
-    decoder = _decoder("gemma3_text", _Config(text, family))
-    tower = _Config(vision, Family(names={}, defaults={"image_size": 224, "patch_size": 16}))
-    width, inner, patch = tower.count("hidden_size"), tower.count("intermediate_size"), tower.count("patch_size")
-    layer = 4 * width * (width + 1) + 2 * width * inner + inner + 5 * width
-    embeddings = (3 * patch**2 + 1 + (tower.count("image_size") // patch) ** 2) * width
-    last_norm_and_projector = 3 * width + width * decoder.hidden
-    size = tower.count("num_hidden_layers") * layer + embeddings + last_norm_and_projector
-    return replace(decoder, model_type="gemma3", tower_parameters=size)
+    family = FAMILIES[kind].but(names=names, layers="model.language_model.layers", lora_targets=())
+    decoder = _decoder(kind, _Config({**config, **text}, family))
+    size = tower_size(_Config(vision, Family(names={})), decoder.hidden)
+    return replace(decoder, model_type=model_type, tower_parameters=size)
+
+
+def _linear(inputs: int, outputs: int) -> int:
+    return (inputs + 1) * outputs
+
+
+def _tower_layer(width: int, inner: int) -> int:
+    """Attention, an MLP and two layer norms."""
+    return 4 * _linear(width, width) + _linear(width, inner) + _linear(inner, width) + 4 * width
+
+
+def _siglip_size(tower: _Config, hidden: int) -> int:
+    width, patch = tower.count("hidden_size"), tower.count("patch_size", otherwise=16)
+    layers = tower.count("num_hidden_layers") * _tower_layer(width, tower.count("intermediate_size"))
+    embeddings = _linear(3 * patch**2, width) + (tower.count("image_size", otherwise=224) // patch) ** 2 * width
+    last_norm_and_projector = 3 * width + width * hidden
+    return layers + embeddings + last_norm_and_projector
+
+
+def _qwen_ends(tower: _Config, width: int, hidden: int) -> tuple[int, int]:
+    """The patch embedding, and the MLP that merges four patches into a token."""
+    patch = 3 * tower.count("temporal_patch_size", otherwise=2) * tower.count("patch_size", otherwise=14) ** 2
+    return patch * width, _linear(4 * width, 4 * width) + _linear(4 * width, hidden)
+
+
+def _qwen2_size(tower: _Config, hidden: int) -> int:
+    width = tower.count("embed_dim", otherwise=1280)
+    layer = _tower_layer(width, width * tower.count("mlp_ratio", otherwise=4))
+    return tower.count("depth", otherwise=32) * layer + sum(_qwen_ends(tower, width, hidden)) + 2 * width
+
+
+def _qwen2_5_size(tower: _Config, hidden: int) -> int:
+    """Its MLP is gated, and its norms have no bias."""
+    width, inner = tower.count("hidden_size"), tower.count("intermediate_size", otherwise=3420)
+    layer = _tower_layer(width, inner) + _linear(width, inner) - 2 * width
+    return tower.count("depth", otherwise=32) * layer + sum(_qwen_ends(tower, width, hidden)) + width
+
+
+def _qwen3_size(tower: _Config, hidden: int) -> int:
+    """Some inner layers have a merger of their own."""
+    width, tapped = tower.count("hidden_size"), tower.get("deepstack_visual_indexes")
+    patches, merger = _qwen_ends(tower, width, hidden)
+    layers = tower.count("depth") * _tower_layer(width, tower.count("intermediate_size"))
+    embeddings = patches + (1 + tower.count("num_position_embeddings", otherwise=2304)) * width
+    mergers = merger + 2 * width + (len(tapped) if isinstance(tapped, list) else 3) * (merger + 8 * width)
+    return layers + embeddings + mergers
+
+
+# The decoder's family, and the count of the tower's parameters.
+_WITH_TOWER = {
+    "gemma3": ("gemma3_text", _siglip_size),
+    "qwen2_vl": ("qwen2", _qwen2_size),
+    "qwen2_5_vl": ("qwen2", _qwen2_5_size),
+    "qwen3_vl": ("qwen3", _qwen3_size),
+}

@@ -13,7 +13,6 @@ from dryfit.errors import Unreadable
 from dryfit.frameworks.llamafactory.encoder import FactoryEncoder, Mode
 from dryfit.frameworks.llamafactory.invocation import Invocation
 from dryfit.frameworks.llamafactory.records import COLUMNS, TAGS, Format
-from dryfit.frameworks.own_launchers import variables
 from dryfit.job.spec import DataSpec
 from dryfit.options import Parsed, children, read_config
 from dryfit.options.spelling import misspelt, similar
@@ -112,9 +111,8 @@ def _entry(
 
 def _located(run: Invocation, spec: DataSpec, entry: Parsed) -> DataSpec | Outcome:
     file, hub = entry.text("file_name"), entry.text("hf_hub_url")
-    elsewhere = any(variables(run.command).boolean(f"USE_{name}_HUB").value for name in ("MODELSCOPE", "OPENMIND"))
     others = entry.get("ms_hub_url", "om_hub_url", "script_url", "cloud_file_name", "folder")
-    if hub.value and not elsewhere and not entry.get("folder").value:
+    if hub.value and not run.uses_other_hub and not entry.get("folder").value:
         return replace(spec, hub_id=hub.value)
     if hub.value or others.value:
         reason = Text(

@@ -75,6 +75,10 @@ class Invocation:
         """A job that gives no version is taken to run on the latest."""
         return Version((self.version or LATEST).base_version) < Version(version)
 
+    @property
+    def uses_other_hub(self) -> bool:
+        return any(variables(self.command).boolean(f"USE_{name}_HUB").value for name in ("MODELSCOPE", "OPENMIND"))
+
     @cached_property
     def registered(self) -> dict[str, Template | None]:
         return templates.installed(self.environment)

@@ -7,21 +7,19 @@ from dataclasses import dataclass, field, replace
 
 from dryfit import launch
 from dryfit.context import Site
-from dryfit.edits import Edit, SetOption
+from dryfit.edits import Edit
 from dryfit.frameworks import trainer
-from dryfit.frameworks.llamafactory import datasets
+from dryfit.frameworks.costs import changes, no_estimate
+from dryfit.frameworks.llamafactory import NAME, datasets
 from dryfit.frameworks.llamafactory.datasets import names
 from dryfit.frameworks.llamafactory.invocation import PACKAGE, Invocation
 from dryfit.frameworks.llamafactory.program import starts_ranks
-from dryfit.frameworks.own_launchers import ranks_from, variables
+from dryfit.frameworks.own_launchers import RANK_LAUNCHERS, home_of, ranks_from, variables
 from dryfit.job.command import Command
 from dryfit.job.spec import DataSpec, Job, Lora, ModelSpec, Parallel, Saving, Sequences, Task, Training
 from dryfit.options import Parsed
 from dryfit.report import Outcome
-from dryfit.setting import UNKNOWN, Origin, Setting
-from dryfit.text import Text
-
-NAME = "llama-factory"
+from dryfit.setting import UNKNOWN, Setting
 
 _TASKS: dict[str, Task] = {
     "pt": "pretrain",
@@ -62,16 +60,13 @@ class FactoryJob(Job):
 
 def build(run: Invocation, site: Site) -> tuple[Job, list[Outcome]]:
     options = run.options
-    home = Origin("flag")
-    if run.config:
-        home = Origin("json" if run.config.suffix == ".json" else "yaml", str(run.config))
     job = FactoryJob(
         run=run,
         framework=NAME,
         task="other",
         command=run.command,
         options=options.settings,
-        home=home,
+        home=home_of(run.config),
         packages=(PACKAGE, "transformers"),
         model=_model(run),
         unmodelled=_unmodelled(run),
@@ -101,7 +96,7 @@ def build(run: Invocation, site: Site) -> tuple[Job, list[Outcome]]:
 
 def _with_ranks(command: Command, site: Site) -> Command:
     """`llamafactory-cli train` starts torchrun itself, with one rank for each GPU unless it is told otherwise."""
-    if command.launcher in ("torchrun", "deepspeed", "accelerate") or not starts_ranks(command):
+    if command.launcher in RANK_LAUNCHERS or not starts_ranks(command):
         return command
     visible = launch.visible_devices(command.env)
     if visible.value is None and not visible.given and site.this_machine:
@@ -112,15 +107,14 @@ def _with_ranks(command: Command, site: Site) -> Command:
 
 
 def _model(run: Invocation) -> ModelSpec:
-    options, exported = run.options, variables(run.command)
+    options = run.options
     adapters, bits = names(options.texts("adapter_name_or_path")), options.integer("quantization_bit")
     attention, added = options.text("flash_attn"), _own_tokens(options)
-    elsewhere = any(exported.boolean(f"USE_{name}_HUB").value for name in ("MODELSCOPE", "OPENMIND"))
     revision = options.text("model_revision")
     return ModelSpec(
         source=options.text("model_name_or_path", "model"),
         revision=revision.value if revision.given else None,
-        hub="modelscope" if elsewhere else "huggingface",
+        hub="modelscope" if run.uses_other_hub else "huggingface",
         adapters=tuple(adapters.with_value(path) for path in adapters.value or ()),
         dtype=_dtype(run),
         quantization_bits=bits,
@@ -216,17 +210,14 @@ def _uses_bitsandbytes(options: Parsed) -> bool:
 
 
 def _savings(options: Parsed) -> dict[Saving, tuple[Edit, ...]]:
-    def setting(name: str, value: object) -> SetOption:
-        return SetOption(options.get(name), value)
-
     savings: dict[Saving, tuple[Edit, ...]] = {
-        "checkpointing": (setting("disable_gradient_checkpointing", False),),
-        "fused-attention": (setting("flash_attn", "sdpa"),),
-        "lora": (setting("finetuning_type", "lora"), setting("lora_rank", 16), setting("lora_target", "all")),
-        "4-bit": (setting("quantization_bit", 4),),
+        "checkpointing": changes(options, disable_gradient_checkpointing=False),
+        "fused-attention": changes(options, flash_attn="sdpa"),
+        "lora": changes(options, finetuning_type="lora", lora_rank=16, lora_target="all"),
+        "4-bit": changes(options, quantization_bit=4),
     }
     if options.text("stage").value in ("pt", "sft"):
-        savings["fused-loss"] = (setting("enable_liger_kernel", True),)
+        savings["fused-loss"] = changes(options, enable_liger_kernel=True)
     return savings
 
 
@@ -238,9 +229,4 @@ def _unmodelled(run: Invocation) -> str:
     ]
     unusual += [] if _uses_bitsandbytes(options) else ["quantization_method"]
     unusual += [name for name in ("USE_MCA", "USE_RAY") if variables(run.command).boolean(name).value]
-    what = run.subcommand if run.subcommand != "train" else next(iter(unusual), None)
-    if what is None:
-        return ""
-    return Text(
-        f"dryfit has no memory model for LLaMA-Factory's {what}", f"dryfit 没有 LLaMA-Factory {what} 的显存模型"
-    )
+    return no_estimate(run.subcommand if run.subcommand != "train" else next(iter(unusual), None))

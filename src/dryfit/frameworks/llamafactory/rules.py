@@ -84,8 +84,6 @@ def _versions(run: Invocation) -> Iterator[Outcome]:
         yield Checked(VERSIONS)
         reported = name in declared and not declared[name].specifier.contains(version, prereleases=True)
         if not reported and not requirement.specifier.contains(version, prereleases=True):
-            package = run.environment.package(name)
-            place = (str(package.file), package.line) if package and package.line else (None, None)
             yield Finding(
                 cause="package-version-mismatch",
                 message=Text(
@@ -93,7 +91,7 @@ def _versions(run: Invocation) -> Iterator[Outcome]:
                     f"任务使用 {name} {version}，而 LLaMA-Factory {run.version} 要求 {text}，否则不会启动",
                 ),
                 facts={"package": name, "installed": str(version), "required": str(requirement.specifier)},
-                evidence=(Evidence(f"{name} {version}", *place),),
+                evidence=(Evidence(f"{name} {version}", *run.environment.listed_at(name)),),
                 fixes=(
                     Fix(f"pip install '{text}'", (Require((text,)),)),
                     Fix(

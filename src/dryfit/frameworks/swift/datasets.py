@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,6 +16,7 @@ from dryfit.frameworks.swift.choice import Choice
 from dryfit.frameworks.swift.encoder import SwiftEncoder
 from dryfit.frameworks.swift.invocation import Invocation
 from dryfit.frameworks.swift.templates import Template
+from dryfit.frameworks.trainer import exists
 from dryfit.job.spec import DataSpec, Job
 from dryfit.options import Parsed
 from dryfit.report import Outcome, Skipped
@@ -72,7 +72,7 @@ def _sources(options: Parsed, job: Job) -> Iterator[tuple[Setting[str], Literal[
 def _path_of(text: str, cwd: Path) -> str:
     """Without the hub, the subsets and the sample size of `hf::name:subset#500`."""
     found = _SYNTAX.fullmatch(text)
-    return text if os.path.exists(cwd / text) or found is None else found["name"].strip()  # noqa: PTH110 (any text)
+    return text if exists(cwd / text) or found is None else found["name"].strip()
 
 
 def _why(name: str | None) -> Text:

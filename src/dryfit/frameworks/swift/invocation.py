@@ -11,7 +11,7 @@ from dryfit.artifacts.environment import Environment
 from dryfit.causes import defects_swift as known
 from dryfit.edits import RemoveOption, RenameOption
 from dryfit.frameworks import trainer
-from dryfit.frameworks.own_launchers import clone_version
+from dryfit.frameworks.own_launchers import clone_version, home_of
 from dryfit.frameworks.swift.program import OLD_RLHF, TRAINING, subcommand_of
 from dryfit.job.command import Command, Word
 from dryfit.options import Flag, Parsed, Schema, assumed, children, from_dataclasses, parse_config, parse_flags
@@ -20,6 +20,8 @@ from dryfit.options.flags import is_flag
 from dryfit.report import Evidence, Finding, Fix, Outcome, Skipped
 from dryfit.setting import Origin, Setting
 from dryfit.text import Text
+
+TUNER = ("tuner_type", "train_type", "sft_type")
 
 _CLASSES = {
     "sft": ("SftArguments", "TrainArguments"),
@@ -137,9 +139,7 @@ def invoke(command: Command, environment: Environment) -> Invocation:
             "dryfit 没有内置它们；使用 --python 可读取已安装的版本",
         )
         outcomes = [Skipped(Text(f"the options of {subcommand}", f"{subcommand} 的选项"), _RAY if piped else reason)]
-    home = Origin("flag")
-    if config and named and named.text:
-        home = Origin("json" if named.text.endswith(".json") else "yaml", str(command.cwd / named.text))
+    home = home_of(command.cwd / named.text if config and named and named.text else None)
     return Invocation(subcommand, releases, options, command, environment, home, tuple(outcomes))
 
 

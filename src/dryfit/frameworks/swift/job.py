@@ -8,25 +8,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from dryfit import launch
-from dryfit.artifacts.model import Model
+from dryfit.artifacts.model import Model, weights_dtype
 from dryfit.causes import defects
 from dryfit.causes.defects_swift import RESPELT
 from dryfit.context import Context, Site
-from dryfit.edits import Edit, SetOption
 from dryfit.frameworks import trainer
-from dryfit.frameworks.own_launchers import ranks_from, variables
-from dryfit.frameworks.swift import datasets
-from dryfit.frameworks.swift.invocation import Invocation, versions_of
+from dryfit.frameworks.own_launchers import RANK_LAUNCHERS, ranks_from, variables
+from dryfit.frameworks.swift import NAME, datasets
+from dryfit.frameworks.swift.invocation import TUNER, Invocation, versions_of
+from dryfit.frameworks.swift.memory import savings, unmodelled
 from dryfit.frameworks.swift.program import OLD_RLHF, TRAINING
 from dryfit.job.command import Command
-from dryfit.job.spec import Job, Lora, ModelSpec, Parallel, Saving, Sequences, Task, Training
+from dryfit.job.spec import Job, Lora, ModelSpec, Parallel, Sequences, Task, Training
 from dryfit.options import Parsed
 from dryfit.report import Outcome
 from dryfit.setting import UNKNOWN, Setting
-from dryfit.text import Text
-
-NAME = "ms-swift"
-TUNER = ("tuner_type", "train_type", "sft_type")
 
 _TASKS: dict[str, Task] = {
     **dict.fromkeys(("dpo", "cpo", "orpo", "simpo"), "preference"),
@@ -59,11 +55,10 @@ def build(run: Invocation, site: Site) -> tuple[Job, list[Outcome]]:
     model = Context(job, site).model if job.model.source.value else None
     job = replace(job, sequences=_sequences(run, job.task, model))
     data, outcomes = datasets.read(run, job, model)
-    job = replace(job, data=data, unmodelled=_unmodelled(run, job))
+    job = replace(job, data=data, unmodelled=unmodelled(run, job))
     if run.subcommand not in (*TRAINING, *OLD_RLHF):
-        tensor = run.options.integer("vllm_tensor_parallel_size", "tensor_parallel_size", "sglang_tp_size")
-        parallel = Parallel(processes=job.command.processes, nodes=job.command.nodes)
-        return replace(job, parallel=replace(parallel, tensor=tensor) if job.task == "generate" else parallel), outcomes
+        job = replace(job, parallel=Parallel(processes=job.command.processes, nodes=job.command.nodes))
+        return _generating(run, job) if job.task == "generate" else job, outcomes
 
     options = _effective(run, job, model)
     shared = trainer.read_trainer(options, job.command, run.environment)
@@ -73,10 +68,23 @@ def build(run: Invocation, site: Site) -> tuple[Job, list[Outcome]]:
         options={**options.settings, "deepspeed": run.options.get("deepspeed"), "fsdp": run.options.get("fsdp")},
         packages=tuple(dict.fromkeys((NAME, *shared.packages, *_packages(run, job)))),
         model=replace(job.model, device_map=_device_map(run, job)),
-        training=_training(run, job, shared.training, _weights_dtype(job.model.dtype.value, model)),
-        savings=_savings(run, job),
+        training=_training(run, job, shared.training, weights_dtype(job.model.dtype.value, model)),
+        savings=savings(run, job),
     )
     return job, [*outcomes, *shared.outcomes]
+
+
+def _generating(run: Invocation, job: Job) -> Job:
+    options = run.options
+    tensor = options.integer("vllm_tensor_parallel_size", "tensor_parallel_size", "sglang_tp_size")
+    return replace(
+        job,
+        model=replace(job.model, device_map=_device_map(run, job)),
+        sequences=replace(job.sequences, new_tokens=options.integer("max_new_tokens"), stops_at_limit=True),
+        training=Training(batch_size=options.integer("max_batch_size") if job.data else UNKNOWN),
+        parallel=replace(job.parallel, tensor=tensor),
+        savings=savings(run, job),
+    )
 
 
 def _method(run: Invocation) -> Setting[str]:
@@ -93,7 +101,7 @@ def _task(run: Invocation, method: str | None) -> Task:
 def _with_ranks(run: Invocation) -> Command:
     """The `swift` command starts torchrun itself when either variable is set."""
     command = run.command
-    if command.launcher in ("torchrun", "deepspeed", "accelerate"):
+    if command.launcher in RANK_LAUNCHERS:
         return command
     waits = any("nproc" in name.lower() for word in command.args for name in word.missing)
     alone = Setting("NPROC_PER_NODE", None, known=False) if waits else Setting("NPROC_PER_NODE", 1)
@@ -137,13 +145,6 @@ def _dtype(run: Invocation) -> Setting[str]:
     return dtype.with_value("auto") if dtype.known else dtype
 
 
-def _weights_dtype(dtype: str | None, model: Model | None) -> str | None:
-    if dtype != "auto":
-        return dtype
-    config = {**model.text_config, **model.config} if model else {}
-    return config.get("dtype") or config.get("torch_dtype")
-
-
 def _attention(options: Parsed) -> Setting[str]:
     old = options.boolean("use_flash_attn")
     if old.given:
@@ -164,7 +165,6 @@ def _sequences(run: Invocation, task: Task, model: Model | None) -> Sequences:
         limit = limit.with_value(None)
     packing = options.boolean("packing")
     flat = packing.value or options.boolean("padding_free").value
-    # `swift infer` lowers max_new_tokens to what the model has room for, so it cannot overrun.
     new_tokens = options.integer("max_completion_length") if task == "online" else UNKNOWN
     return Sequences(
         max_length=limit,
@@ -195,7 +195,7 @@ def _effective(run: Invocation, job: Job, model: Model | None) -> Parsed:
         "eval_strategy": evaluating.with_value(strategy),
         "evaluation_strategy": evaluating.with_value(strategy),
         "deepspeed": _deepspeed(options.get("deepspeed")),
-        **_halves(run, _weights_dtype(job.model.dtype.value, model)),
+        **_halves(run, weights_dtype(job.model.dtype.value, model)),
         **_fsdp(run),
     }
     return Parsed({**options.settings, **changed})
@@ -328,49 +328,3 @@ def _packages(run: Invocation, job: Job) -> Iterator[str]:
         yield "bitsandbytes"
     if run.options.boolean("use_vllm").value:
         yield "vllm"
-
-
-def _savings(run: Invocation, job: Job) -> dict[Saving, tuple[Edit, ...]]:
-    if run.before("3.0"):
-        return {}
-
-    def setting(value: object, *names: str) -> SetOption:
-        return SetOption(run.options.get(*names), value)
-
-    savings: dict[Saving, tuple[Edit, ...]] = {
-        "checkpointing": (setting(True, "gradient_checkpointing"),),
-        "half-weights": (setting("bfloat16", "torch_dtype"),),
-        "fused-attention": (setting("sdpa", "attn_impl"),),
-        "4-bit": (setting("bnb", "quant_method"), setting(4, "quant_bits")),
-    }
-    if job.parallel.world_size == 1 or job.parallel.engine != "ddp" or not run.before("3.6"):
-        savings["lora"] = (setting("lora", *TUNER), setting(16, "lora_rank"), setting("all-linear", "target_modules"))
-    if job.task in ("sft", "pretrain") and not run.before("3.3"):
-        savings["fused-loss"] = (setting(True, "use_liger_kernel"),)
-    if job.parallel.world_size != 1 and job.parallel.engine in ("ddp", "deepspeed"):
-        savings["sharding"] = (setting("zero3", "deepspeed"),)
-    return savings
-
-
-def _unmodelled(run: Invocation, job: Job) -> str:
-    options = run.options
-    usual: dict[tuple[str, ...], tuple[str | None, ...]] = {
-        TUNER: (None, "lora", "full"),
-        ("infer_backend",): (None, "pt", "transformers", "AUTO"),
-        ("tuner_backend",): (None, "peft", "swift"),
-        ("quant_method",): (None, "bnb"),
-    }
-    unusual = [options.text(*names) for names, values in usual.items() if options.text(*names).value not in values]
-    switches = ("use_vllm", "use_galore", "use_dora", "use_ray", "lisa_activated_layers", "teacher_model", "optimizer")
-    frozen = ("freeze_parameters", "freeze_parameters_ratio", "freeze_parameters_regex", "reward_model")
-    unusual += [
-        s.with_value(None)
-        for s in map(options.get, switches + frozen)
-        if s.given and str(s.value).lower() not in ("false", "0", "0.0")
-    ]
-    what = unusual[0].name if unusual else run.subcommand if job.task == "other" else None
-    return (
-        Text(f"dryfit has no memory model for ms-swift's {what}", f"dryfit 没有 ms-swift {what} 的显存模型")
-        if what
-        else ""
-    )

@@ -84,9 +84,9 @@ def _sequence_parallel(run: Invocation, job: Job) -> Iterator[Outcome]:
 
 
 def _release(run: Invocation) -> Evidence:
-    name, package = known.describe(run.releases), run.environment.package("ms-swift")
-    if package and package.version:
-        return Evidence(name, str(package.file) if package.line else None, package.line)
+    name = known.describe(run.releases)
+    if run.environment.version("ms-swift"):
+        return Evidence(name, *run.environment.listed_at("ms-swift"))
     return Evidence(Text(f"{name}, going by the job's flags and packages", f"{name.zh}（根据任务的参数和依赖推断）"))
 
 
@@ -107,7 +107,7 @@ def _packages(run: Invocation, job: Job) -> Iterator[Finding]:
 
 
 def _mismatch(run: Invocation, name: str, version: Version, allowed: SpecifierSet, certain: bool) -> Finding:
-    package, spec = run.environment.package(name), f"{name}{allowed}"
+    spec = f"{name}{allowed}"
     return Finding(
         cause="package-version-mismatch",
         severity="error" if name in ("trl", "transformers") else "warning",
@@ -117,10 +117,7 @@ def _mismatch(run: Invocation, name: str, version: Version, allowed: SpecifierSe
             f"任务使用 {name} {version}，而 ms-swift {run.release} 运行它需要 {spec}",
         ),
         facts={"package": name, "installed": str(version), "required": str(allowed)},
-        evidence=(
-            _release(run),
-            Evidence(f"{name} {version}", *((str(package.file), package.line) if package and package.line else ())),
-        ),
+        evidence=(_release(run), Evidence(f"{name} {version}", *run.environment.listed_at(name))),
         fixes=(Fix(f"pip install '{spec}'", (Require((spec,)),)),),
     )
 
