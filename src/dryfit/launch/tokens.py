@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from dryfit.launch.limits import MAX_TOKENS, Limit
@@ -111,6 +112,10 @@ class Lexer:
             self._slip("typography", typeset, self.tokens[-1].meant)
         return end
 
+    @cached_property
+    def _variables_read(self) -> set[str]:
+        return set(re.findall(r"\$\{?(\w+)", self.text, re.A))
+
     def _broken_word(self, at: int) -> int | None:
         """The end of what was meant as one word: a flag's JSON without quotes, or `name = value` that `$name` reads."""
         text = self.text
@@ -118,7 +123,7 @@ class Lexer:
         if before.startswith("--") and (match := _BARE_JSON.match(text, at)):
             slip = Slip("json", at, match.end(), f"'{match['json']}'")
         elif before == "\n" and (match := SPACED_ASSIGNMENT.match(text, text.rfind("\n", 0, at) + 1)):
-            if not re.search(rf"\$\{{?{match['name']}\b", text):
+            if match["name"] not in self._variables_read:
                 return None
             slip = Slip("spaced", at, match.end(), f"{match['name']}={match['value']}")
         else:
