@@ -143,7 +143,7 @@ def test_the_logits_gather_of_old_trl_under_ms_swift(tmp_path):
         return run(script.parent, "--python", envs.python(env), script, env=variables)
 
     done = guarded("swift-3.4.0-trl-0.16")
-    assert done.causes == ["collective-mismatch", "full-logits-gather"], done.err
+    assert done.causes == ["full-logits-gather", "collective-mismatch"], done.err
     finding = done.finding("collective-mismatch")
     first, second = finding["facts"]["shapes"].values()
     assert first[1] != second[1]

@@ -21,6 +21,10 @@ def rehearse(folder, script, *options):
         ("raise ConnectionError('Network is unreachable')", "network"),
         ("bytearray(1 << 50)", "memory"),
         ("open('weights/model.pth')", "real model's weights"),
+        ("import os; os.environ['SLURM_PROCID']", "only the cluster sets"),
+        ("input('Start?')", "standard input"),
+        ("raise SystemExit(1)", "without saying why"),
+        ("import os; print('loading'); os.kill(os.getpid(), 4)", "without saying why"),
     ],
 )
 def test_could_not_rehearse(tmp_path, script, said):
@@ -31,7 +35,13 @@ def test_could_not_rehearse(tmp_path, script, said):
 
 @pytest.mark.parametrize(
     "script",
-    ["from json import is_flash_attn_available", "open('/data/gpu/train.jsonl')", "print(no_cuda=True)", "{}['text']"],
+    [
+        "from json import is_flash_attn_available",
+        "open('/data/gpu/train.jsonl')",
+        "print(no_cuda=True)",
+        "{}['text']",
+        "[][0]",
+    ],
 )
 def test_the_jobs_own_errors(tmp_path, script):
     result = rehearse(tmp_path, script, "--log", "job.log")
@@ -44,6 +54,12 @@ def test_a_job_that_takes_too_long(tmp_path):
     result = rehearse(tmp_path, "import time; time.sleep(600)", "--timeout", "1")
     assert result.code == 2
     assert "--timeout" in result.json["skipped"][0]["reason"]
+
+
+def test_a_script_that_is_not_there(tmp_path):
+    result = dryfit("rehearse", "--python", sys.executable, "--", "python", "train.py", cwd=tmp_path)
+    assert result.code == 2
+    assert "train.py is not here" in result.out
 
 
 def test_a_file_that_an_earlier_program_writes(tmp_path):

@@ -105,6 +105,82 @@ assert reloaded.generate(prompt, max_new_tokens=900).shape[1] > 500
     assert len(result.json["skipped"]) == 1  # the script ran to its end
 
 
+def test_a_loop_that_cuts_its_own_batches_is_blamed_only_for_what_it_feeds(tmp_path):
+    loop = """
+rows = [torch.full((3000,), 7) for _ in range(40)]
+rows[33][5] = BAD
+for ids in torch.utils.data.DataLoader(rows):
+    model(ids[:, :16]).logits.sum().backward()
+    torch.optim.SGD(model.parameters(), 0.0).step()
+"""
+    healthy = run(tmp_path, LOAD + loop.replace("BAD", "7"), base=OPT, tokenizer=GPT2)
+    assert (healthy.code, healthy.json["findings"]) == (0, []), healthy.out
+    assert "reach 3000" in healthy.out
+    (tmp_path / "train.py").write_text(LOAD + loop.replace("BAD", "60000"))
+    broken = rehearse(tmp_path, "train.py")
+    assert broken.causes == ["token-id-out-of-range"], broken.out
+    assert broken.finding("token-id-out-of-range")["evidence"][0]["record"] == 34
+
+
+def test_a_script_that_catches_the_failure_of_its_training_is_no_pass(tmp_path):
+    script = """
+model(torch.ones(1, 2, dtype=torch.long))
+try:
+    Trainer(model, TrainingArguments("out"), train_dataset=rows).train()
+except Exception:
+    pass
+"""
+    assert "the script caught it" in reason(run(tmp_path, LOAD + ROWS + script))
+
+
+def test_parsing_the_miniatures_answer_is_not_the_users_error(tmp_path):
+    script = "tokenizer.decode(model.generate(torch.ones(1, 5, dtype=torch.long))[0]).split('Answer:')[1]"
+    assert "what the real model generates" in reason(run(tmp_path, LOAD + script))
+
+
+def test_a_position_that_the_rehearsal_cut_off_is_not_the_users_error(tmp_path):
+    loop = """
+for ids, last in torch.utils.data.DataLoader([(torch.full((500,), 7), 499)]):
+    model(ids).logits[..., 0].gather(1, last[:, None])
+"""
+    assert "a length that the rehearsal cut" in reason(run(tmp_path, LOAD + loop))
+
+
+def test_a_prediction_that_the_rehearsal_left_out_is_not_the_users_error(tmp_path):
+    script = "import torch\n[torch.nn.Linear(1, 1)(x) for x in torch.utils.data.DataLoader(torch.ones(9, 1))][8]"
+    assert "a length that the rehearsal cut" in reason(run(tmp_path, script))
+
+
+@pytest.mark.releases
+def test_the_deepspeed_launcher(tmp_path):
+    script = """
+import sys, torch, deepspeed
+assert sys.argv[1] in ("--local_rank=0", "--local_rank=1")
+model = torch.nn.Linear(4, 4)
+config = {"train_batch_size": 32, "optimizer": {"type": "AdamW"}, "zero_optimization": {"stage": 2}}
+engine = deepspeed.initialize(model=model, model_parameters=model.parameters(), config=config)[0]
+while True:
+    engine.backward(engine(torch.ones(4, 4)).sum())
+    engine.step()
+"""
+    result = run(tmp_path, script, "deepspeed", "--num_gpus", "8")
+    assert "DeepSpeed ran with a world size of 2" in result.json["checked"], result.out
+
+
+@pytest.mark.releases
+def test_a_rank_that_never_arrives(tmp_path):
+    script = """
+import time, torch.distributed as dist
+dist.init_process_group("nccl")
+time.sleep(900) if dist.get_rank() else dist.barrier()
+"""
+    assert run(tmp_path, script, "torchrun", "--nproc_per_node", "8").causes == ["collective-timeout"]
+
+
+def test_dividing_by_the_number_of_gpus_is_not_the_users_error(tmp_path):
+    assert "needs a GPU" in reason(run(tmp_path, "import torch\ncount = torch.cuda.device_count()\n64 // count"))
+
+
 def test_a_later_prompt_whose_answer_would_pass_the_position_table(tmp_path):
     loop = "for n in (10, 1025, 1030):\n    model.generate(torch.ones(1, n, dtype=torch.long), max_new_tokens=1024)"
     result = run(tmp_path, LOAD + loop, base=OPT, tokenizer=GPT2)

@@ -144,6 +144,18 @@ def test_a_closed_pipe_reaches_the_job(tmp_path):
         assert process.wait(600) == 128 + signal.SIGPIPE
 
 
+def test_a_closed_standard_output(tmp_path):
+    process = start(tmp_path, *python("print('lost'); exit(7)"), preexec_fn=lambda: os.close(1))
+    assert finish(tmp_path, process).code == 7
+
+
+@pytest.mark.parametrize("command", ["run", "rehearse"])
+def test_a_system_without_posix_modules_is_told_what_to_use(command):
+    code = "import sys; sys.modules.update(dict.fromkeys(['fcntl', 'termios'])); from dryfit.cli import main"
+    done = subprocess.run([sys.executable, "-c", f"{code}; exit(main())", command, "job.sh"], capture_output=True)
+    assert (done.returncode, b"WSL 2" in done.stderr) == (2, True), done.stderr
+
+
 def test_a_timeout_ends_the_job_and_spares_other_children(tmp_path):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as other:
         done = supervise(["sleep", "900"], tmp_path, timeout=0.1)
@@ -153,7 +165,7 @@ def test_a_timeout_ends_the_job_and_spares_other_children(tmp_path):
 def test_records_hold_no_secrets(tmp_path):
     token, password = "hf_" + "a1B2" * 8, "correct-horse-battery"
     code = "import os, sys; print(sys.argv); raise ValueError(os.environ['WANDB_API_KEY'])"
-    done = run(tmp_path, *python(code), "--hub_token", token, env={"WANDB_API_KEY": password})
+    done = run(tmp_path, *python(code), "--hub_token", token, password, env={"WANDB_API_KEY": password})
     assert token in done.stdout  # the job's own output is not touched
     kept = done.out + "".join(file.read_text() for file in (tmp_path / "run").glob("*/*"))
     assert "ValueError" in kept

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from argparse import Namespace
 from contextlib import suppress
@@ -24,6 +25,7 @@ _CHECK = Text("the check before the run", "运行前的检查")
 
 
 def execute(args: Namespace) -> int:
+    _open_closed_streams()
     job = job_of(args)
     argv, env = command_of(job, args.python)
     before = Report() if args.no_check else _check(job, args)
@@ -47,6 +49,13 @@ def execute(args: Namespace) -> int:
         _say(Text(f"the run's records are in {folder}", f"运行记录保存在 {folder}"), args)
     _emit(report, args)
     return run.code
+
+
+def _open_closed_streams() -> None:
+    """After `>&-`. Each file takes the lowest free descriptor, which is the stream's own."""
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open("r+"))  # noqa: SIM115
 
 
 def _load_renderer() -> None:

@@ -32,8 +32,10 @@ _AS_LOADED = Text(
 
 
 def faults(take: Take) -> Iterator[Finding]:
+    """A suspect batch is a fault once a guard has met it in the job's own loop."""
+    met = {record["cause"] for record in take.of("violation")}
     by_cause = defaultdict(list)
-    for record in take.of("fault"):
+    for record in (*take.of("fault"), *(record for record in take.of("suspect") if record["cause"] in met)):
         by_cause[record["cause"]].append(record)
     for cause, records in by_cause.items():
         first = min(records, key=lambda record: record.get("records", [0]))
@@ -120,6 +122,17 @@ def coverage(take: Take) -> Iterator[Outcome]:
                 ),
             )
         yield from _unlabelled(shares, swept)
+    for suspect in {record["cause"]: record for record in take.of("suspect")}.values():
+        yield Skipped(
+            Text("what the loop does to each batch", "循环对每个批次的处理"),
+            Text(
+                "the loader gives {key} that reach {value}, where the model's limit is {limit}; "
+                "the loop was given one such batch, and did not fail".format(**suspect),
+                "加载器给出的 {key} 达到 {value}，而模型的上限是 {limit}；循环处理了一个这样的批次，没有出错".format(
+                    **suspect
+                ),
+            ),
+        )
 
 
 def _unlabelled(shares: list[Record], rows: int) -> Iterator[Finding]:

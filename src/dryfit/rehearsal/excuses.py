@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterator
 
 from dryfit.api.earlier import earlier_writer
-from dryfit.rehearsal.stage import Stage
+from dryfit.rehearsal.stage import OF_THE_SCHEDULER, Stage
 from dryfit.rehearsal.take import Record, Take
 from dryfit.text import Text
 
 KILLED = 137
 NEEDS_NETWORK = Text("the job needs the network; download what it asks for first", "任务需要联网；请先下载它所需的文件")
+_CUT_LENGTH = Text("the job relies on a length that the rehearsal cut", "任务依赖被演练截短的长度")
 
 # Nothing that a rehearsal replaces can bring these about, whatever words their messages hold.
 _THE_JOBS_OWN = {
@@ -46,7 +47,7 @@ _GPU_PACKAGES = (
 )
 _NEEDS_GPU = re.compile(
     rf"(?i)\b_?cuda|\bgpus?\b|nccl|nvidia|nvml|'CPU' backend|(on|for) (the )?cpu|gloo.*support|support.*gloo|flash.?att"
-    rf"|\b({_GPU_PACKAGES})|no (available )?accelerator|accelerator.*(available|found)"
+    rf"|\b({_GPU_PACKAGES})|no (available )?accelerator|accelerator.*(available|found)|with gloo|dummy base class"
 )
 _NEEDS_NETWORK = re.compile(
     r"(?i)offline|Network is unreachable|name resolution|Connect(ion)?Error|couldn't (connect|reach)"
@@ -58,28 +59,46 @@ _HALF = re.compile(r"(?i)\bhalf\b|bfloat16|float16|\b(bf|fp)16\b")
 _SHAPES = re.compile(r"(?i)shape|size|dimension|length|samples|bounds")
 _RANKS = re.compile(r"(?i)world.?size|divisible|mesh|num_processes|number of (processes|ranks)")
 _WEIGHT_FILE = re.compile(r"size mismatch for|No such file.*\.(pth?|ckpt|safetensors|pdparams)\b")
+_NO_TERMINAL = re.compile(r"EOF when reading a line|Inappropriate ioctl|/dev/tty")
+_PARSES_TEXT = re.compile(
+    r"IndexError: (list|string) index|JSONDecodeError|ZeroDivisionError|AssertionError|.*'NoneType' object"
+    r"|ValueError: (invalid literal|could not convert|not enough values|substring not found)"
+)
+_QUALITY = re.compile(r"(?i)(?<![a-z])(loss|acc|accuracy|perplexity|ppl|score|f1|auc)(?![a-z])")
 _MISSING = re.compile(r"FileNotFoundError|No such file|does(n't| not) exist|not a local folder|Repo id must")
 
 
 def excuse(take: Take) -> str | None:
     """Why the failure says nothing about the real job, or None if the real job would meet it too."""
     diagnosis = next(iter(take.run.report.errors), None)
-    if take.first("violation") or (diagnosis and diagnosis.cause in _THE_JOBS_OWN):
+    if violation := take.first("violation"):
+        facts = violation["facts"]
+        return _CUT_LENGTH if "dim" in facts and _was_cut_off(take, facts["value"], facts["limit"]) else None
+    if diagnosis and diagnosis.cause in _THE_JOBS_OWN:
         return None
     if take.run.timed_out:
         return Text("the job did not finish in time; raise --timeout", "任务未能按时结束；请调大 --timeout")
     if gave_up := take.first("gave-up"):
         reason = gave_up["reason"]
         return Text(f"no miniature of the model could be built ({reason})", f"无法构建微缩模型（{reason}）")
+    program = take.stage.command.program.text
+    if take.stage.command.kind == "script" and f"{program}': [Errno 2]" in take.run.log and not take.first("failed"):
+        return Text(f"{program} is not here", f"本机没有 {program}")
     # With no exception, the job has said why it exits, or was killed.
     last_words = take.run.log.strip().splitlines()[-1:] if take.run.code != KILLED else ["SIGKILL"]
     for failure in take.of("failed") or [{"chain": last_words or [""], "code": "", "ours": False}]:
         if reason := next(_reasons(take, failure), None):
             error = failure["chain"][0].partition("\n")[0][:300]
             return Text(f"{reason} ({error})", f"{reason.zh}（{error}）")
-    if diagnosis is None:
+    if diagnosis is None or (diagnosis.cause == "unknown" and _silent(take)):
         return Text("the job failed without saying why", "任务失败，但没有给出原因")
     return diagnosis.message if diagnosis.cause in _THIS_MACHINES else None
+
+
+def _silent(take: Take) -> bool:
+    """A bare `exit(1)` may be a refusal to run without a GPU, and a crash in native code may be the CPU's."""
+    crashed = take.run.code > 128 or re.search(r"\bSIG(SEGV|ILL|BUS|ABRT|FPE)\b", take.run.log)
+    return not take.first("failed") and bool(crashed or not take.run.log.strip())
 
 
 def _reasons(take: Take, failure: Record) -> Iterator[Text]:
@@ -93,30 +112,52 @@ def _reasons(take: Take, failure: Record) -> Iterator[Text]:
             f"{take.stage.interpreter} has no PyTorch; name the job's environment with --python",
             f"{take.stage.interpreter} 没有 PyTorch；请用 --python 指定任务的环境",
         )
-    asks_for_gpu = "torch.cuda." in failure["code"] and text.startswith(("AssertionError", "ZeroDivisionError"))
-    if asks_for_gpu or _NEEDS_GPU.search(text):
+    yield from _machine_reasons(take, failure, text)
+    yield from _miniature_reasons(take, failure, text)
+    if _MISSING.search(whole) and (reason := missing_file_excuse(take.stage)):
+        yield reason
+
+
+def _machine_reasons(take: Take, failure: Record, text: str) -> Iterator[Text]:
+    """What this machine and the confinement lack."""
+    asks_for_gpu = "torch.cuda." in failure["code"] and text.startswith(("AssertionError", "KeyError"))
+    counted_none = take.substituted("gpus") and text.startswith(("AssertionError", "ZeroDivisionError"))
+    if asks_for_gpu or counted_none or _NEEDS_GPU.search(text):
         yield Text("the job needs a GPU at this point", "任务在此处需要 GPU")
+    missing = re.match(r"KeyError: '(\w+)'", text)
+    if missing and OF_THE_SCHEDULER.fullmatch(missing[1]):
+        yield Text("the job reads a variable that only the cluster sets", "任务读取了只有集群才会设置的变量")
+    if _NO_TERMINAL.search(failure["chain"][0]):
+        yield Text("the job needs a terminal or standard input", "任务需要终端或标准输入")
     if _NEEDS_NETWORK.search(text):
         yield NEEDS_NETWORK
     if _OUT_OF_MEMORY.search(text):
         yield Text("this machine's memory ran out", "本机内存不足")
     if _CONFINED.search(text):
         yield Text("the confinement cannot redirect this write", "隔离环境无法重定向这次写入")
+
+
+def _miniature_reasons(take: Take, failure: Record, text: str) -> Iterator[Text]:
+    """What the rehearsal changed in the job."""
+    whole = "\n".join(failure["chain"])
     numbers = set(re.findall(r"\d+", text)) if _SHAPES.search(text) and not take.first("collator-failed") else set()
     if _WEIGHT_FILE.search(whole) or _names_a_width(take, numbers, text):
         yield Text("the job relies on the real model's weights or widths", "任务依赖真实模型的权重或宽度")
     if _HALF.search(text) and "RuntimeError" in text:
         yield Text("the job mixes half precision with the rehearsal's float32", "任务把半精度与演练的 float32 混用")
-    if any(cut["real"] in numbers for cut in (*take.substituted("length"), *take.substituted("epoch"))):
-        yield Text("the job relies on a length that the rehearsal cut", "任务依赖被演练截短的长度")
+    if _meets_a_cut(take, numbers, text):
+        yield _CUT_LENGTH
     if take.world != take.ranks and _RANKS.search(text):
         yield Text("the job relies on its real number of ranks", "任务依赖其真实的 rank 数")
     if any(asked["engine"] == "fsdp" for asked in take.of("engine-asked")) and re.search(r"(?i)fsdp|\bmeta\b", text):
         yield Text("FSDP does not run on a CPU", "FSDP 无法在 CPU 上运行")
     if take.first("trained") and re.search(r"checkpoint-\d+", whole):
         yield Text("the job reads a checkpoint that two steps don't reach", "任务要读取两步训练到达不了的检查点")
-    if _MISSING.search(whole) and (reason := missing_file_excuse(take.stage)):
-        yield reason
+    if take.first("generated") and _PARSES_TEXT.match(text):
+        yield Text("the job may rely on what the real model generates", "任务可能依赖真实模型生成的内容")
+    judged = text.startswith("AssertionError") and _QUALITY.search(f"{failure['code']} {text}")
+    if take.first("miniature") and take.first("forward") and (judged or "Only one class present" in text):
+        yield Text("the job relies on the real model's results", "任务依赖真实模型的结果")
 
 
 def missing_file_excuse(stage: Stage) -> Text | None:
@@ -128,6 +169,22 @@ def missing_file_excuse(stage: Stage) -> Text | None:
             "the job's files are elsewhere, or its shell lines write them", "任务的文件在别处，或由其 shell 语句生成"
         )
     return None
+
+
+def _meets_a_cut(take: Take, numbers: set[str], text: str) -> bool:
+    """The error names a real length, or looks for a token or a row that the rehearsal left out."""
+    if any(cut["real"] in numbers for cut in (*take.substituted("length"), *take.substituted("epoch"))):
+        return True
+    index = re.search(r"index (\d+) is out of bounds .* with size (\d+)", text)
+    if index and _was_cut_off(take, int(index[1]), int(index[2])):
+        return True
+    return bool(take.substituted("epoch") and re.match(r"IndexError|ValueError: .*same length", text))
+
+
+def _was_cut_off(take: Take, index: int, length: int) -> bool:
+    """A loss drops one token when it shifts."""
+    cuts = take.substituted("length")
+    return any(0 <= index < int(cut["real"]) and int(cut["used"]) - length in (0, 1) for cut in cuts)
 
 
 def _names_a_width(take: Take, numbers: set[str], text: str) -> bool:

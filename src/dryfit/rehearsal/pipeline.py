@@ -124,6 +124,13 @@ def _success(take: Take, timeout: float, versions: parallel.Versions) -> Iterato
         raise CannotRehearse(
             Text("the job ended without running a PyTorch model", "任务没有运行任何 PyTorch 模型就结束了")
         )
+    if raised := take.first("training-raised"):
+        raise CannotRehearse(
+            Text(
+                f"training raised {raised['error']}, and the script caught it; --log keeps the job's output",
+                f"训练抛出了 {raised['error']}，但被脚本捕获；可用 --log 保存任务的输出",
+            )
+        )
     yield from (finding for finding in take.run.report.findings if finding.confidence != "possible")
     yield from take.run.report.skipped
     yield from parallel.logits_gathers(take, versions)

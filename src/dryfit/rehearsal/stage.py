@@ -33,7 +33,8 @@ _OFFLINE_ON_CPU = {
     "SWANLAB_MODE": "disabled",
     "PYTHONUNBUFFERED": "1",
 }
-_OF_THE_CLUSTER = re.compile(r"(SLURM|OMPI|PMI|PET)_.*|(LOCAL_|NODE_)?(RANK|WORLD_SIZE)|NNODES|MASTER_(ADDR|PORT)")
+OF_THE_SCHEDULER = re.compile(r"(SLURM|OMPI|PMI|PET|PBS|LSB)_.*|NODE_RANK|NNODES")
+_OF_THE_CLUSTER = re.compile(rf"{OF_THE_SCHEDULER.pattern}|(LOCAL_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)")
 _NAMES_AN_OUTPUT = re.compile(r"--?[\w-]*(out(put)?|log(ging)?|save|run)[_-](dir|name|path)")
 _CACHES = ("HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE")
 _NO_MINIATURE = ("rwkv", "paddlenlp")

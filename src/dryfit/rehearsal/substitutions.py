@@ -12,6 +12,7 @@ from dryfit.text import Text
 
 _SENTENCES = {
     "device": Text("device: the CPU for CUDA", "设备：用 CPU 代替 CUDA"),
+    "gpus": Text("GPUs: torch.cuda.device_count() is 0", "GPU：torch.cuda.device_count() 为 0"),
     "precision": Text("precision: float32 for half precision", "精度：用 float32 代替半精度"),
     "attention": Text("attention: PyTorch's own for {real}", "注意力：用 PyTorch 自带实现代替 {real}"),
     "adapter": Text("adapter: random weights for those of {real}", "适配器：用随机权重代替 {real} 的权重"),

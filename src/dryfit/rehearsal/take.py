@@ -33,7 +33,8 @@ class Take:
 
     @property
     def failed(self) -> bool:
-        return self.run.code != 0 or self.run.timed_out
+        """A script may catch the exit with which the probe ends it."""
+        return self.run.code != 0 or self.run.timed_out or bool(self.first("fault") or self.first("gave-up"))
 
     @property
     def world(self) -> int | None:

@@ -54,11 +54,11 @@ class Log:
             new, self._unmasked = self._unmasked[:end], self._unmasked[end:]
         lines = _shorten(new).decode(errors="replace").splitlines(keepends=True)
         for start in range(0, len(lines), 500):  # in pieces, so that the relays get their turn
-            self._masked += self._mask("".join(lines[start : start + 500])).encode()
+            self._masked += self.mask("".join(lines[start : start + 500])).encode()
         self._masked = _shorten(self._masked)
         return self._masked.decode(errors="replace")
 
-    def _mask(self, text: str) -> str:
+    def mask(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, redact.MASK)
         return redact.secrets(text)

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from dryfit import logs, redact
+from dryfit import logs
 from dryfit.logs.runs.endings import Ending
 from dryfit.logs.runs.folder import Node, Record, open_run
 from dryfit.logs.runs.verdict import report_of
@@ -62,7 +62,7 @@ def supervise(
     a stall in which it uses no CPU either.
     """
     journal, log, kills = Journal(folder), Log(env), _oom_kills()
-    journal.write("launch", command=redact.secrets(shlex.join(argv)))
+    journal.write("launch", command=log.mask(shlex.join(argv)))
     streams = relays(log, echo)
     command, probed = [*wrapper, *probed_command(argv)], probed_environment(env, journal.node.path, plugins)
     job = Processes(command, probed, cwd, None if echo else subprocess.DEVNULL, streams[0].job_end, streams[-1].job_end)

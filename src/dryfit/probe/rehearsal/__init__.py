@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import resource
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
@@ -40,6 +39,8 @@ _PARTS = (
 
 
 def install() -> None:
+    import resource  # dryfit reads the plan on any system
+
     # If memory runs out after all, the job is what gives way, not the user's other programs.
     Path("/proc/self/oom_score_adj").write_text("1000")
     _, hard = resource.getrlimit(resource.RLIMIT_DATA)

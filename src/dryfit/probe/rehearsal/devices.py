@@ -5,10 +5,11 @@
 
 from __future__ import annotations
 
+import sys
 from types import SimpleNamespace
 from typing import Any, Callable
 
-from .. import hooks
+from .. import frames, hooks
 from .notes import around, substituted
 
 _CAPACITY = 80 << 30
@@ -40,6 +41,13 @@ def _on_cpu(device: Any) -> Any:
 def map_devices(torch: Any) -> None:
     for name, answer in _CUDA_ANSWERS.items():
         hooks.patch(torch.cuda, name, _answering(answer))
+
+    @around(torch.cuda, "device_count")
+    def device_count(original: Any) -> Any:
+        caller = sys._getframe(2).f_code.co_filename  # past the wrapper that `around` adds
+        if frames.is_users(caller):
+            substituted("gpus")
+        return original()
 
     class OnCpu(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         def __torch_function__(self, original: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -11,11 +11,11 @@ from .notes import around, substituted
 from .plan import STEPS, current
 from .progress import seen
 from .shorten import shorten, shorten_row
-from .sweep import sweep_indexed, sweep_stream
+from .sweep import Sweep, sweep_indexed, sweep_stream
 
 EVALUATED_BATCHES = 2
 
-_swept: dict[int, Any] = {}  # by id; holding the data set keeps the id from being used again
+_swept: dict[int, tuple[Any, Sweep]] = {}  # by id; holding the data set keeps the id from being used again
 
 
 def cut_loaders(torch: Any) -> None:
@@ -35,27 +35,31 @@ def cut_loaders(torch: Any) -> None:
             return original(loader)  # type: ignore[no-any-return]
         limits, stream = limits_of(models), isinstance(loader.dataset, data.IterableDataset)
         unswept = limits.ids and id(loader.dataset) not in _swept and not current().baseline
+        sweep = _swept.get(id(loader.dataset), (None, Sweep(limits)))[1]
         if unswept:
-            _swept[id(loader.dataset)] = loader.dataset
+            _swept[id(loader.dataset)] = loader.dataset, sweep
         if stream:
-            batches = sweep_stream(original(loader), loader.batch_size or 1, limits) if unswept else original(loader)
+            batches = sweep_stream(original(loader), loader.batch_size or 1, sweep) if unswept else original(loader)
         else:
             if unswept:
                 with torch.random.fork_rng(devices=[]):
-                    sweep_indexed(loader, limits)
+                    sweep_indexed(loader, sweep)
             comparable = current().compare and loader.batch_sampler is not None
             batches = _comparable(loader, limits) if comparable else original(loader)
-        return _few(batches, limits, None if stream else len(loader.dataset))
+        return _few(batches, list(sweep.suspects.values()), limits, None if stream else len(loader.dataset))
 
 
-def _few(batches: Iterator[Any], limits: Limits, rows: int | None) -> Iterator[Any]:
-    """A pass that runs no model, to count or to prepare, is left to finish."""
+def _few(batches: Iterator[Any], suspects: list[Any], limits: Limits, rows: int | None) -> Iterator[Any]:
+    """`suspects` replace the first batches, uncut. A pass that runs no model, such as a count, is left to finish."""
     forwards, backwards, steps = seen.forwards, seen.backwards, seen.steps
     for number, batch in enumerate(batches):
         if seen.backwards > backwards:
             enough = not seen.in_trainer and seen.steps >= max(STEPS, steps + 1)
         else:
             enough = seen.forwards > forwards and number >= EVALUATED_BATCHES
+        if number < len(suspects):
+            yield suspects[number]
+            continue
         if enough:
             substituted("epoch", rows or "")
             return

@@ -51,8 +51,9 @@ def shorten(batch: Any, number: int, media_ids: Collection[int]) -> Any:
             key: value for key, value in tensors.items() if value.shape[-1:] == (length,) and not MEDIA.search(key)
         }
         if short_length(length, rows, number) < length:
-            substituted("length", length)
-            _cut(cut, group, _columns(group, short_length(length, rows, number), media_ids))
+            columns = _columns(group, short_length(length, rows, number), media_ids)
+            substituted("length", length, len(columns))
+            _cut(cut, group, columns)
     if isinstance(batch, MutableMapping) and "max_length_q" in cut:
         batch.update({key: value for key, value in cut.items() if key.startswith("max_length_")})
     return _replaced(batch, {id(value): cut[key] for key, value in tensors.items()})

@@ -27,6 +27,7 @@ class Sweep:
         self.first_unlabelled: list[int] = []
         self.counts: Counter[str] = Counter()
         self.found: dict[str, tuple[Breach, list[int]]] = {}
+        self.suspects: dict[str, Any] = {}  # by cause, the first batch that the model could not take as it is
 
     def out_of_time(self) -> bool:
         return time.monotonic() > self.deadline
@@ -34,16 +35,19 @@ class Sweep:
     def look(self, batch: Any, rows: list[int]) -> list[Breach]:
         self.batches += 1
         self.rows += len(rows)
-        batch = named_tensors(batch)
-        shapes = [value.shape for key, value in batch.items() if "input_ids" in key]
+        tensors = named_tensors(batch)
+        shapes = [value.shape for key, value in tensors.items() if "input_ids" in key]
         self.longest = max([self.longest, *(shape[-1] for shape in shapes if shape)])
-        labels = batch.get("labels")
+        labels: Any = tensors.get("labels")
         # A sequence-parallel collator may hand out a piece of the row that is all prompt.
         if getattr(labels, "ndim", 0) == 2 and len(labels) == len(rows) and current().group == 1:
             empty = [row for row, masked in zip(rows, (labels == IGNORED).all(1).tolist()) if masked]
             self.unlabelled += len(empty)
             self.first_unlabelled = sorted(self.first_unlabelled + empty)[:FIRST]
-        return self.breaches(batch)
+        found = self.breaches(batch)
+        for breach in found:
+            self.suspects.setdefault(breach.cause, batch)
+        return found
 
     def breaches(self, batch: Any) -> list[Breach]:
         """A loop written by hand may load one token more than it feeds, to take the labels from."""
@@ -62,17 +66,24 @@ class Sweep:
         records.write("sweep", unlabelled=self.unlabelled, first_unlabelled=self.first_unlabelled, **facts)
         for cause in ("token-id-out-of-range", "position-out-of-range", "label-out-of-range"):
             if cause in self.found:
-                breach, rows = self.found[cause]
-                # A negative label in most rows is the ignore index of the job's own loss. The real steps will tell.
-                if cause != "label-out-of-range" or breach.value >= 0 or self.counts[cause] * 2 < self.rows:
-                    fail(**breach._asdict(), count=self.counts[cause], records=rows)
+                self._judge(*self.found[cause])
+
+    def _judge(self, breach: Breach, rows: list[int]) -> None:
+        """A Trainer feeds a batch as it is. A loop written by hand may still cut or mask it, so it is given one."""
+        facts = {**breach._asdict(), "count": self.counts[breach.cause], "records": rows}
+        if breach.cause == "label-out-of-range" and breach.value < 0 and 2 * facts["count"] >= self.rows:
+            self.suspects.pop(breach.cause, None)  # the ignore index of the job's own loss; the real steps will tell
+        elif seen.in_trainer:
+            fail(**facts)
+        else:
+            records.write("suspect", **facts)
 
 
-def sweep_indexed(loader: Any, limits: Limits) -> None:
+def sweep_indexed(loader: Any, sweep: Sweep) -> None:
     """This rank's share of one epoch, in the job's own batches: a sampler may be what keeps their lengths equal."""
     import torch
 
-    sweep, total = Sweep(limits), len(loader.dataset)
+    total = len(loader.dataset)
     batched = loader.batch_sampler is not None
     fetch = torch.utils.data._utils.fetch._MapDatasetFetcher(loader.dataset, batched, loader.collate_fn, False).fetch
     whole = True
@@ -93,9 +104,9 @@ def sweep_indexed(loader: Any, limits: Limits) -> None:
     sweep.finish(total, whole)
 
 
-def sweep_stream(batches: Iterator[Any], size: int, limits: Limits) -> Iterator[Any]:
+def sweep_stream(batches: Iterator[Any], size: int, sweep: Sweep) -> Iterator[Any]:
     """Returns batches for the job to go on with."""
-    sweep, whole = Sweep(limits), True
+    whole = True
     kept: list[Any] = []
     for batch in batches:
         first = sweep.rows + 1

@@ -111,6 +111,9 @@ def cap_trainer(module: Any) -> None:
         progress.seen.in_trainer = True
         try:
             return original(self, None, *args, **kwargs)
+        except Exception as error:
+            records.write("training-raised", error=type(error).__name__)
+            raise
         finally:
             progress.seen.in_trainer = False
             self.remove_callback(callback)
