@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from dryfit.edits import Edit
+from dryfit.edits import Edit, SetOption
 from dryfit.errors import Unreadable
 from dryfit.setting import Setting
 from dryfit.text import Text
@@ -61,6 +61,12 @@ class Fix:
     summary: str
     edits: tuple[Edit, ...] = ()
     consequence: str = ""  # how it changes what is trained, if it does
+
+    @classmethod
+    def setting(cls, setting: Setting[object], value: object, consequence: str = "") -> Fix:
+        """Give one option another value."""
+        summary = Text(f"set {setting.name} to {_spell(value)}", f"将 {setting.name} 设为 {_spell(value)}")
+        return cls(summary, (SetOption(setting, value),), consequence)
 
     @property
     def automatic(self) -> bool:

@@ -144,3 +144,24 @@ def test_a_vision_model_is_said_to_fit_only_on_text(folder, media, verdict):
     job = "swift sft --model model --dataset data.jsonl --torch_dtype bfloat16 --max_length 2048"
     assert check("--gpu", "24", "--", *job.split(), cwd=folder).json["memory"]["verdict"] == verdict
     assert check("--gpu", "15", "--", *job.split(), cwd=folder).causes == ["gpu-out-of-memory"]
+
+
+SCRIPT = """\
+from datasets import load_dataset
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments
+tokenizer = AutoTokenizer.from_pretrained("model")
+model = get_peft_model(AutoModelForCausalLM.from_pretrained("model", dtype="float32"), LoraConfig(r=8))
+data = load_dataset("a/b", split="train").map(lambda row: tokenizer(row["text"], truncation=True, max_length=2048))
+Trainer(model, TrainingArguments("out", per_device_train_batch_size=1, bf16=True), train_dataset=data).train()
+"""
+
+
+def test_a_script_is_made_to_fit_by_the_arguments_of_its_own_calls(folder):
+    (folder / "train.py").write_text(SCRIPT)
+    options = ("--requirements", "requirements.txt", "--gpu", "24")
+    assert check(*options, "train.py", cwd=folder).causes == ["gpu-out-of-memory"]
+    assert dryfit("fix", *options, "--out", "fixed", "train.py", cwd=folder).code == 0
+    fixed = (folder / "fixed" / "train.py").read_text()
+    assert 'dtype="bfloat16"' in fixed
+    assert "gradient_checkpointing=True" in fixed

@@ -32,11 +32,6 @@ def check(context: Context) -> Iterator[Outcome]:
         yield from _generations(context.job, context.job.training.generations.value)
 
 
-def _set(setting: Setting[object], value: object, consequence: str = "") -> Fix:
-    summary = Text(f"set {setting.name} to {value}", f"将 {setting.name} 设为 {value}")
-    return Fix(summary, (SetOption(setting, value),), consequence)
-
-
 def _empty_batch(job: Job) -> Iterator[Finding]:
     """As `$(expr 16 / $ranks)` gives once there are more than 16 ranks."""
     for setting in (job.training.batch_size, job.training.accumulation):
@@ -49,7 +44,7 @@ def _empty_batch(job: Job) -> Iterator[Finding]:
                 ),
                 facts={"value": setting.value, "limit": 1},
                 evidence=(Evidence.of(setting), *ranks(job)),
-                fixes=(_set(setting, 1),),
+                fixes=(Fix.setting(setting, 1),),
             )
 
 
@@ -110,7 +105,7 @@ def _deepspeed_batch(job: Job) -> Iterator[Outcome]:
         explanation=Text("The job stops before its first step.", "任务会在第一步之前停止。"),
         facts={"value": written.value, "limit": own, "world_size": world},
         evidence=(*map(Evidence.of, wrong.values()), *places),
-        fixes=(_to_auto(wrong),) if expected else (_set(written, own),) if world else (),
+        fixes=(_to_auto(wrong),) if expected else (Fix.setting(written, own),) if world else (),
     )
 
 
@@ -153,7 +148,7 @@ def _generations(job: Job, group: int) -> Iterator[Outcome]:
             ),
             facts={"value": group, "limit": 2},
             evidence=(Evidence.of(training.generations),),
-            fixes=(_set(training.generations, 2),),
+            fixes=(Fix.setting(training.generations, 2),),
         )
     elif whole is not None:
         yield from _explicit_batch(job, whole, group)
@@ -179,10 +174,12 @@ def _groups(job: Job, generations: Setting[int], factors: tuple[Setting[int], ..
     factors = tuple(factor for factor in factors if factor.name)
     product = " × ".join(f"{factor.name} {factor.value}" for factor in factors)
     # The last factor is the accumulation where that counts, which costs no memory.
-    grown = (factors[-1].value or 1) * group // gcd(total, group)
-    fixes = [_set(factors[-1], grown, Text("each batch holds more rows", "每批的样本数变多"))]
+    growth = group // gcd(total, group)
+    grown = (factors[-1].value or 1) * growth
+    fixes = [Fix.setting(factors[-1], grown, Text("each batch holds more rows", "每批的样本数变多"))]
     if smaller := max((n for n in range(2, group) if total % n == 0), default=0):
-        fixes.append(_set(generations, smaller, Text("each prompt gets fewer answers", "每个提示的回答数变少")))
+        fewer = Fix.setting(generations, smaller, Text("each prompt gets fewer answers", "每个提示的回答数变少"))
+        fixes.insert(group / smaller >= growth, fewer)  # whichever changes its number by the smaller factor is first
     yield Finding(
         cause="batch-size-arithmetic",
         # A command that starts one rank for each GPU is read as one rank, where no GPU is in sight.
@@ -217,7 +214,7 @@ def _explicit_batch(job: Job, whole: int, group: int) -> Iterator[Outcome]:
                 *map(Evidence.of, (training.generation_batch, training.generations, training.batch_size)),
                 *ranks(job),
             ),
-            fixes=(_set(training.generation_batch, -(-whole // unit) * unit),),
+            fixes=(Fix.setting(training.generation_batch, -(-whole // unit) * unit),),
         )
 
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from dryfit.artifacts.environment import Environment
-from dryfit.artifacts.machine import Gpu, Machine
+from dryfit.artifacts.machine import AMPERE, Gpu, Machine
 from dryfit.context import Context
 from dryfit.edits import SetOption
 from dryfit.job.spec import Job
@@ -15,7 +15,6 @@ from dryfit.report import Checked, Evidence, Finding, Fix, Outcome
 from dryfit.setting import Origin, Setting
 from dryfit.text import Text
 
-AMPERE = (8, 0)
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
@@ -88,13 +87,11 @@ def _features(job: Job, gpu: Gpu, capability: tuple[int, int]) -> Iterator[Findi
     bf16 = precision if precision.value == "bf16" else dtype if dtype.value == "bfloat16" else None
     wanted: list[tuple[str, tuple[int, int], Setting[str], Fix]] = []
     if attention.value in ("flash_attention_2", "flash_attention_3"):
-        summary = Text(f"set {attention.name} to sdpa", f"把 {attention.name} 改为 sdpa")
+        summary = Text("use sdpa attention", "改用 sdpa 注意力")
         needs = AMPERE if attention.value == "flash_attention_2" else (9, 0)
-        wanted.append((attention.value, needs, attention, Fix(summary, (SetOption(attention, "sdpa"),))))
+        wanted.append((attention.value, needs, attention, Fix(summary, job.to_sdpa)))
     if bf16:
-        wanted.append(
-            ("bf16", AMPERE, bf16, Fix(Text("use fp16 or float32 in place of bf16", "用 fp16 或 float32 代替 bf16")))
-        )
+        wanted.append(("bf16", AMPERE, bf16, _to_fp16(job)))
     for feature, (major, minor), setting, fix in wanted:
         if capability < (major, minor):
             yield Finding(
@@ -109,6 +106,16 @@ def _features(job: Job, gpu: Gpu, capability: tuple[int, int]) -> Iterator[Findi
                 evidence=(Evidence.of(setting), card),
                 fixes=(fix,),
             )
+
+
+def _to_fp16(job: Job) -> Fix:
+    """Automatic where each bf16 is an option of the job's own."""
+    summary = Text("use fp16 or float32 in place of bf16", "用 fp16 或 float32 代替 bf16")
+    bf16, fp16, dtype = job.option("bf16"), job.option("fp16"), job.model.dtype
+    edits = [SetOption(dtype, "float16")] if dtype.value == "bfloat16" and "dtype" in dtype.name else []
+    if bf16.value is True and fp16.known and (bf16.given or not edits):
+        edits += [SetOption(bf16, False), SetOption(fp16, True)]
+    return Fix(summary, tuple(edits), Text("the job computes in fp16, which can overflow", "改以 fp16 计算，可能溢出"))
 
 
 def _build(built: tuple[int, int], gpu: Gpu | None, machine: Machine | None) -> Iterator[Outcome]:

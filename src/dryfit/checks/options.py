@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
+from dryfit.artifacts.model import weights_dtype
 from dryfit.checks import batches
 from dryfit.checks.parallel import ranks
 from dryfit.context import Context
@@ -16,27 +17,17 @@ from dryfit.text import Text
 PRECISION = Text("precision options against each other", "精度选项之间的搭配")
 PLACEMENT = Text("device map against the parallel setup", "device_map 与并行方式")
 
-_SPREADING = ("auto", "balanced", "balanced_low_0", "sequential")
-
 
 def check(context: Context) -> Iterator[Outcome]:
     job = context.job
     if job.training.mixed_precision.value:
         yield Checked(PRECISION)
-        dtype = _dtype(context)
+        dtype = weights_dtype(job.model.dtype.value, context.model)
         yield from _both_halves(job) or _scaled_halves(job, dtype) or _flash_in_full(job, dtype)
     if job.model.device_map.value is not None and job.task != "generate":
         yield Checked(PLACEMENT)
         yield from _device_map(job)
     yield from batches.check(context)
-
-
-def _dtype(context: Context) -> str | None:
-    dtype = context.job.model.dtype.value
-    if dtype != "auto":
-        return dtype
-    config = context.model.text_config if context.model else {}
-    return config.get("dtype") or config.get("torch_dtype")
 
 
 def _load_as(dtype: Setting[str], value: str, consequence: str = "") -> Fix:
@@ -116,7 +107,7 @@ def _flash_in_full(job: Job, dtype: str | None) -> list[Finding]:
         facts={"value": dtype},
         evidence=(Evidence.of(model.attention), Evidence.of(model.dtype)),
         fixes=(
-            Fix(Text("use sdpa attention", "改用 sdpa 注意力"), (SetOption(model.attention, "sdpa"),)),
+            Fix(Text("use sdpa attention", "改用 sdpa 注意力"), job.to_sdpa),
             _load_as(model.dtype, "bfloat16", Text("the model trains in half precision", "模型以半精度训练")),
         ),
     )
@@ -125,8 +116,6 @@ def _flash_in_full(job: Job, dtype: str | None) -> list[Finding]:
 
 def _device_map(job: Job) -> Iterator[Finding]:
     parallel, device_map = job.parallel, job.model.device_map
-    value = device_map.value
-    spreads = value in _SPREADING or (isinstance(value, Mapping) and len(set(map(str, value.values()))) > 1)
     fix = Fix(Text("remove the device map", "去掉 device_map"), (RemoveOption(device_map),) if device_map.given else ())
     if parallel.engine == "deepspeed" and parallel.stage.value == 3:
         yield Finding(
@@ -139,7 +128,7 @@ def _device_map(job: Job) -> Iterator[Finding]:
             evidence=(Evidence.of(device_map), Evidence.of(parallel.stage)),
             fixes=(fix,),
         )
-    elif spreads and (parallel.processes.value or 1) > 1:
+    elif job.model.spreads and (parallel.processes.value or 1) > 1:
         yield Finding(
             cause="incompatible-options",
             message=Text(

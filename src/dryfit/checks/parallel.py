@@ -57,7 +57,7 @@ def _sizes(context: Context, kind: Text, setting: Setting[int], size: int) -> It
 
     bound = gcd(world or size, heads or 0)
     best = max(n for n in range(1, size + 1) if bound % n == 0 and shares(kv_heads, n))
-    fix = Fix(Text(f"set {setting.name} to {best}", f"将 {setting.name} 设为 {best}"), (SetOption(setting, best),))
+    fix = Fix.setting(setting, best)
     if world is not None and world % size:
         yield Finding(
             cause="sequence-parallel-mismatch" if kind is SEQUENCE else "gpu-assignment",
@@ -136,9 +136,6 @@ def _reentrant(job: Job) -> Iterator[Outcome]:
                 Text(f"turn use_reentrant off in {name}", f"在 {name} 中关闭 use_reentrant"),
                 (SetOption(training.reentrant, value if name.endswith("_kwargs") else False),),
             ),
-            Fix(
-                Text(f"set {training.find_unused.name} to false", f"将 {training.find_unused.name} 设为 false"),
-                (SetOption(training.find_unused, False),),
-            ),
+            Fix.setting(training.find_unused, False),
         ),
     )

@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from packaging.version import Version
 
 from dryfit.artifacts.environment import parse_version
-from dryfit.edits import SetOption
-from dryfit.frameworks.trainer import conflict
 from dryfit.job.command import Command
 from dryfit.options import Parsed
-from dryfit.report import Finding
 from dryfit.setting import Origin, Setting
-from dryfit.text import Text
 
 RANK_LAUNCHERS = ("torchrun", "deepspeed", "accelerate")  # under these, a framework starts no ranks itself
 
@@ -48,12 +43,3 @@ def clone_version(path: Path | None) -> Version | None:
 def home_of(config: Path | None) -> Origin:
     """Where `fix` adds an option: in the job's config if it has one."""
     return Origin("json" if config.suffix == ".json" else "yaml", str(config)) if config else Origin("flag")
-
-
-def endless_stream(options: Parsed) -> Iterator[Finding]:
-    streaming, steps = options.boolean("streaming"), options.integer("max_steps")
-    if streaming.value and steps.known and (steps.value or -1) < 0:
-        message = Text(
-            "a stream has no length, so streaming needs max_steps", "流式数据没有长度，streaming 需要 max_steps"
-        )
-        yield conflict(message, streaming, steps, fix=SetOption(streaming, False))

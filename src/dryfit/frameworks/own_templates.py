@@ -91,9 +91,12 @@ def require_media(items: Iterable[object], folders: Sequence[Path], fatal: bool)
 
 
 def check_markers(
-    setting: Setting[str], texts: Mapping[str, str], name: str, tokenizer: Tokenizer | None
+    setting: Setting[str], texts: Mapping[str, str], name: str, tokenizer: Tokenizer | None, breaks: bool = False
 ) -> Iterator[Outcome]:
-    """Whether the template `name` is the model's. `texts` holds its text, and that of those that may replace it."""
+    """Whether the template `name` is the model's. `texts` holds its text, and that of those that may replace it.
+
+    A foreign template may be meant, so it is only a warning, unless it `breaks` a model that has one of its own.
+    """
     if name not in texts or tokenizer is None:
         yield Skipped(CHECK, Text("the template or the tokenizer could not be read", "未能读取模板或分词器"))
         return
@@ -107,11 +110,14 @@ def check_markers(
     detail = Text(f"its chat template uses {theirs}", f"其对话模板使用 {theirs}")
     better = next((other for other, text in texts.items() if set() < markers(text) <= own), None)
     advice = Text("choose the template that the model was trained with", "改用模型训练时所用的模板")
-    if better:  # not an edit: a foreign template may be meant, and several share their markers
+    if better:
         advice = Text(f"{advice}, such as {better}", f"{advice.zh}，例如 {better}")
+    fix, fails = Fix(advice), breaks and bool(own)
+    if fails and better:
+        fix = Fix.setting(setting, better, Text("the rows take that template's format", "样本改用该模板的格式"))
     yield Finding(
         cause="chat-template-error",
-        severity="warning",
+        severity="error" if fails else "warning",
         confidence="likely",
         message=Text(
             f"the template {name} marks turns with {listed}, which this model does not use",
@@ -126,5 +132,5 @@ def check_markers(
             Evidence.of(setting.with_value(name)),
             Evidence(detail if own else Text("it has no such tokens", "其中没有这些词元"), tokenizer.file),
         ),
-        fixes=(Fix(advice),),
+        fixes=(fix,),
     )

@@ -22,6 +22,11 @@ class Word:
     prefix: str = ""  # where `text` is None, the part before the first unknown: "--lr=" of --lr=$LR
     missing: tuple[str, ...] = ()  # what it waits for: "$nproc_per_node", "$(hostname)"
 
+    @property
+    def option_name(self) -> str:
+        """`max_length` of `--max-length=512`."""
+        return (self.text or self.prefix).partition("=")[0].lstrip("-").replace("-", "_")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Command:

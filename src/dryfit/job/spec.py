@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from dryfit.edits import Edit
+from dryfit.edits import Edit, SetOption
 from dryfit.job.command import Command
 from dryfit.job.encoding import Encoder
 from dryfit.setting import UNKNOWN, Origin, Setting
@@ -151,6 +151,13 @@ class Job:
     parallel: Parallel = field(default_factory=Parallel)
     savings: Mapping[Saving, tuple[Edit, ...]] = field(default_factory=dict)  # as this framework spells each
     unmodelled: str = ""  # why its memory cannot be predicted, if so
+
+    @property
+    def to_sdpa(self) -> tuple[Edit, ...]:
+        """The edits that choose SDPA. Some frameworks have a switch for each kind of attention, and no name."""
+        attention = self.model.attention
+        by_name = (SetOption(attention, "sdpa"),) if attention.name == "attn_implementation" else ()
+        return self.savings.get("fused-attention", by_name)
 
     def option(self, name: str) -> Setting[object]:
         """An option by the framework's name, unknown if the job has no such option."""

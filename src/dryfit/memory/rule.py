@@ -87,9 +87,8 @@ def _givens(context: Context) -> Givens:
     if architecture is None:
         kind = model.config.get("model_type")
         raise Unmodelled(Text(f"this {kind} architecture is not modelled", f"尚未对这种 {kind} 架构建模"))
-    return Givens(
-        architecture, model.text_config, context.site.environment, _rows(context, False), _rows(context, True)
-    )
+    rows, eval_rows = _rows(context, evaluation=False), _rows(context, evaluation=True)
+    return Givens(architecture, model.text_config, context.site.environment, rows, eval_rows)
 
 
 def _rows(context: Context, evaluation: bool) -> batches.Rows | None:

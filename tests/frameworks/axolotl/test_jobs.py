@@ -99,3 +99,10 @@ def test_flags_override_the_file_and_set_the_ranks(folder, command, world, cause
         world,
         causes,
     )
+
+
+def test_an_old_card_gets_sdpa_and_fp16_by_axolotls_own_switches(folder, tmp_path):
+    config = axolotl.write_config(folder, **LORA, flash_attention=True, bf16=True, use_cpu=False)
+    assert dryfit("fix", config, "--gpu", "V100", "--out", tmp_path / "o", cwd=folder).code == 0
+    lines = next((tmp_path / "o").glob("*.yml")).read_text().splitlines()
+    assert {"flash_attention: false", "sdp_attention: true", "bf16: false", "fp16: true"} <= set(lines)

@@ -7,7 +7,9 @@ import pytest
 from dryfit.api.load import load
 from dryfit.api.options import Options
 from tests.support import cli, envs
+from tests.support.fixing import PINNED, fix
 from tests.support.llamafactory import ALPACA, SFT, write_job
+from tests.support.models import write_model
 
 CLI = "llamafactory-cli train train.yaml"
 FLAGS = " ".join(f"--{name} {value}" for name, value in SFT.items())
@@ -148,3 +150,17 @@ def test_0_9_5_cannot_open_a_json_config(tmp_path):
     write_job(tmp_path)
     (tmp_path / "train.json").write_text(json.dumps(SFT))
     assert cli.check("train.json", "--python", envs.python("llamafactory"), cwd=tmp_path).causes == ["config-invalid"]
+
+
+def test_a_foreign_template_comes_before_the_frozen_tokens_that_it_adds(tmp_path):
+    write_job(tmp_path, template="llama3")
+    write_model(tmp_path / "tiny", {"vocab_size": 49280})  # with spare rows, as Qwen has
+    assert check(tmp_path).causes == ["chat-template-error", "new-tokens-frozen"]
+    fix(tmp_path, *PINNED, "train.yaml")
+    assert "llama3" not in (tmp_path / "fixed" / "train.yaml").read_text()
+
+
+def test_a_template_that_no_release_has_is_a_warning_without_a_version(tmp_path):
+    write_job(tmp_path, versions=(), template="qwen2.5")
+    finding = check(tmp_path).finding("unknown-flag")
+    assert (finding["severity"], finding["facts"]["value"]) == ("warning", "qwen2.5")

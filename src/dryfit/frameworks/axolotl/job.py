@@ -5,16 +5,16 @@ from __future__ import annotations
 from dataclasses import replace
 
 from dryfit.context import Site
-from dryfit.edits import Edit, SetOption
+from dryfit.edits import Edit
 from dryfit.frameworks import trainer
 from dryfit.frameworks.axolotl.data import read_data
+from dryfit.frameworks.costs import changes, no_estimate
 from dryfit.frameworks.trainer.ranks import without_guess
 from dryfit.job.command import Command
 from dryfit.job.spec import DataSpec, Job, Lora, ModelSpec, Parallel, Saving, Sequences, Task, Training
 from dryfit.options import Parsed, children
 from dryfit.report import Outcome
 from dryfit.setting import UNKNOWN, Origin
-from dryfit.text import Text
 
 _TASKS: dict[str | None, Task] = {
     None: "sft",
@@ -83,7 +83,7 @@ def _with_precision(options: Parsed, site: Site) -> Parsed:
     """`bf16: auto` gives way to fp16, and follows the card; `bf16: true` turns fp16 off."""
     bf16, fp16 = options.get("bf16"), options.boolean("fp16")
     if bf16.value == "auto":
-        has_bf16 = site.gpu is None or site.gpu.capability is None or site.gpu.capability >= (8, 0)
+        has_bf16 = not (site.gpu and site.gpu.lacks_bf16)
         on = has_bf16 and not fp16.value
         half = not on and fp16.value is not False
     else:
@@ -212,13 +212,13 @@ def _parallel(options: Parsed, parallel: Parallel) -> Parallel:
 
 
 def _savings(options: Parsed) -> dict[Saving, tuple[Edit, ...]]:
-    def change(**values: object) -> tuple[Edit, ...]:
-        return tuple(SetOption(options.get(name), value) for name, value in values.items())
-
+    switched = {name: False for name in _ATTENTION if options.boolean(name).value}
+    sdpa: dict[str, object] = {**switched, "sdp_attention": True} if switched else {"attn_implementation": "sdpa"}
     return {
-        "checkpointing": change(gradient_checkpointing=True),
-        "lora": change(adapter="lora", lora_r=16, lora_alpha=32, lora_target_linear=True),
-        "4-bit": change(load_in_4bit=True, load_in_8bit=False),
+        "fused-attention": changes(options, **sdpa),
+        "checkpointing": changes(options, gradient_checkpointing=True),
+        "lora": changes(options, adapter="lora", lora_r=16, lora_alpha=32, lora_target_linear=True),
+        "4-bit": changes(options, load_in_4bit=True, load_in_8bit=False),
     }
 
 
@@ -226,6 +226,4 @@ def _unmodelled(options: Parsed) -> str:
     name = next((name for name in _UNMODELLED if options.get(name).value), None)
     if options.text("adapter").value not in (None, "lora", "qlora"):
         name = "adapter"
-    return (
-        Text(f"dryfit has no model of the memory under {name}", f"dryfit 无法预测开启 {name} 时的显存") if name else ""
-    )
+    return no_estimate(name)

@@ -32,7 +32,7 @@ def recognise(command: Command) -> Match:
         keys = set(load_config(command.cwd / first)) if first.endswith(CONFIG_SUFFIXES) else set()
     except Unreadable:
         return Match.NO
-    flags = {(word.text or "").partition("=")[0].removeprefix("--") for word in command.args}
+    flags = {word.option_name for word in command.args}
     return Match.FLAGS if "finetuning_type" in keys | flags or {"stage", "template"} <= keys | flags else Match.NO
 
 

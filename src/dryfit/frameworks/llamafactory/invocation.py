@@ -84,9 +84,13 @@ class Invocation:
         return templates.installed(self.environment)
 
     @property
+    def knows_templates(self) -> bool:
+        return bool(self.registered) or _is_tabled(self.version)
+
+    @property
     def template_names(self) -> list[str]:
-        """Empty where it is not known which templates the release has."""
-        if self.registered or not _is_tabled(self.version):
+        """The release's own if they are known, else those of every release."""
+        if self.registered:
             return list(self.registered)
         return [name.removeprefix("template:") for name in _names(self.version) if name.startswith("template:")]
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dryfit.edits import RemoveOption, SetOption
+from dryfit.frameworks.findings import endless_stream
 from dryfit.frameworks.llamafactory.invocation import Invocation
-from dryfit.frameworks.own_launchers import endless_stream
 from dryfit.frameworks.trainer import conflict
 from dryfit.job.spec import Job
 from dryfit.options import Parsed

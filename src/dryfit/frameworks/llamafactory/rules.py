@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 
 from packaging.requirements import InvalidRequirement, Requirement
 
 from dryfit import launch
 from dryfit.context import Context
-from dryfit.edits import Require, SetEnv, SetOption
+from dryfit.edits import SetEnv, SetOption
 from dryfit.errors import Unreadable
 from dryfit.frameworks import trainer
+from dryfit.frameworks.findings import no_packed_row, not_set, wrong_version
 from dryfit.frameworks.llamafactory import templates
 from dryfit.frameworks.llamafactory.encoder import FactoryEncoder
-from dryfit.frameworks.llamafactory.invocation import PACKAGE, Invocation
+from dryfit.frameworks.llamafactory.invocation import LATEST, PACKAGE, Invocation
 from dryfit.frameworks.llamafactory.job import FactoryJob
 from dryfit.frameworks.llamafactory.program import starts_ranks
 from dryfit.frameworks.llamafactory.refusals import refusals
@@ -24,6 +26,7 @@ from dryfit.job.spec import Job
 from dryfit.options.source import Sources, last_name
 from dryfit.options.spelling import misspelt, similar
 from dryfit.report import Checked, Evidence, Finding, Fix, Outcome
+from dryfit.setting import Setting
 from dryfit.text import Text
 
 OPTIONS = Text("LLaMA-Factory's options against each other", "LLaMA-Factory 选项之间的搭配")
@@ -84,21 +87,9 @@ def _versions(run: Invocation) -> Iterator[Outcome]:
         yield Checked(VERSIONS)
         reported = name in declared and not declared[name].specifier.contains(version, prereleases=True)
         if not reported and not requirement.specifier.contains(version, prereleases=True):
-            yield Finding(
-                cause="package-version-mismatch",
-                message=Text(
-                    f"the job has {name} {version}, but LLaMA-Factory {run.version} refuses to start without {text}",
-                    f"任务使用 {name} {version}，而 LLaMA-Factory {run.version} 要求 {text}，否则不会启动",
-                ),
-                facts={"package": name, "installed": str(version), "required": str(requirement.specifier)},
-                evidence=(Evidence(f"{name} {version}", *run.environment.listed_at(name)),),
-                fixes=(
-                    Fix(f"pip install '{text}'", (Require((text,)),)),
-                    Fix(
-                        Text("or try it anyway with DISABLE_VERSION_CHECK=1", "或设置 DISABLE_VERSION_CHECK=1 强行运行")
-                    ),
-                ),
-            )
+            finding = wrong_version(run.environment, name, str(requirement.specifier), f"LLaMA-Factory {run.version}")
+            anyway = Text("or try it anyway with DISABLE_VERSION_CHECK=1", "或设置 DISABLE_VERSION_CHECK=1 强行运行")
+            yield replace(finding, fixes=(*finding.fixes, Fix(anyway)))
 
 
 def _json_config(run: Invocation) -> Iterator[Finding]:
@@ -122,24 +113,37 @@ def _json_config(run: Invocation) -> Iterator[Finding]:
 
 
 def _template(run: Invocation, context: Context) -> Iterator[Outcome]:
-    setting = run.options.text("template")
-    name, known = setting.value, run.template_names
-    if name and known and name not in known:
-        meant = misspelt(name, known)
-        near = meant or ", ".join(similar(name, known)) or "default"
-        yield Finding(
-            cause="unknown-flag",
-            message=Text(
-                f"LLaMA-Factory {run.version} has no template {name}", f"LLaMA-Factory {run.version} 中没有模板 {name}"
-            ),
-            facts={"flag": "template", "value": name} | ({"suggestion": meant} if meant else {}),
-            evidence=(Evidence.of(setting),),
-            fixes=(Fix(Text(f"use {near}", f"改用 {near}"), (SetOption(setting, meant),) if meant else ()),),
-        )
-    elif name and context.job.task not in ("other", "pretrain"):
-        usable = {key: template for key, template in templates.COMMON.items() if key in known or not known}
-        texts = {key: template.text for key, template in {**usable, name: run.template}.items() if template}
-        yield from check_markers(setting, texts, name, context.tokenizer)
+    setting, known = run.options.text("template"), run.template_names
+    if setting.value and setting.value not in known:
+        yield _no_template(run, setting)
+    elif setting.value and context.job.task not in ("other", "pretrain"):
+        usable = {key: template for key, template in templates.COMMON.items() if key in known}
+        texts = {key: template.text for key, template in {**usable, setting.value: run.template}.items() if template}
+        yield from check_markers(setting, texts, setting.value, context.tokenizer, _adds_untrained_tokens(context))
+
+
+def _no_template(run: Invocation, setting: Setting[str]) -> Finding:
+    name, known, sure = setting.value or "", run.template_names, run.knows_templates
+    meant = misspelt(name, known)
+    near = meant or ", ".join(similar(name, known)) or "default"
+    release = f"LLaMA-Factory {run.version}" if sure else f"LLaMA-Factory ≤ {LATEST}"
+    return Finding(
+        cause="unknown-flag",
+        severity="error" if sure else "warning",
+        confidence="certain" if sure else "likely",
+        message=Text(f"{release} has no template {name}", f"{release} 中没有模板 {name}"),
+        facts={"flag": "template", "value": name} | ({"suggestion": meant} if meant else {}),
+        evidence=(Evidence.of(setting),),
+        fixes=(Fix(Text(f"use {near}", f"改用 {near}"), (SetOption(setting, meant),) if meant else ()),),
+    )
+
+
+def _adds_untrained_tokens(context: Context) -> bool:
+    """Whether the template's stop words get spare rows of a frozen embedding, so that nothing crashes to show it."""
+    model, lora, tokenizer = context.job.model, context.job.lora, context.tokenizer
+    if tokenizer is None or model.resizes_embedding or lora is None or lora.modules_to_save.value:
+        return False
+    return bool(tokenizer.new_tokens) and tokenizer.size <= (context.id_limit or 0)
 
 
 def _idle(run: Invocation) -> Iterator[Finding]:
@@ -153,13 +157,11 @@ def _idle(run: Invocation) -> Iterator[Finding]:
             message=Text("do_train is off, so the job trains nothing", "do_train 未开启，任务不会训练"),
             explanation=Text("It loads the model and the data, and exits with 0.", "任务加载模型和数据后即以 0 退出。"),
             evidence=(Evidence.of(switches[0]),),
-            fixes=(Fix(Text("set do_train to true", "将 do_train 设为 true"), (SetOption(switches[0], True),)),),
+            fixes=(Fix.setting(switches[0], True),),
         )
     for name, cause in (("model_name_or_path", "model-not-found"), ("dataset", "dataset-not-found")):
         if not (setting := options.get(name)).value and (name != "dataset" or switches[0].value):
-            message = Text(f"the job sets no {name}", f"任务没有设置 {name}")
-            fix = Fix(Text(f"add {name}", f"加上 {name}"))
-            yield Finding(cause=cause, message=message, evidence=(Evidence.of(setting),), fixes=(fix,))
+            yield not_set(name, cause, Evidence.of(setting))
 
 
 def _launch(job: Job) -> Iterator[Finding]:
@@ -240,21 +242,4 @@ def _data(context: Context) -> Iterator[Finding]:
     packed = context.job.task == "pretrain" and context.job.sequences.packing.value
     tokens = sum(scan.tokens for scan in training)
     if packed and len(scans) == len(context.scans) and limit.value and 0 < tokens < limit.value - 1:
-        yield Finding(
-            cause="dataset-empty",
-            message=Text(
-                f"the data's {tokens:,} tokens do not fill one packed row of {limit.value:,}",
-                f"数据共 {tokens:,} 个 token，凑不满一条长度为 {limit.value:,} 的拼接样本",
-            ),
-            explanation=Text(
-                "Packing drops what is left over, so no row remains.", "拼接会丢弃余下的部分，因此一条样本也不剩。"
-            ),
-            facts={"value": tokens, "limit": limit.value},
-            evidence=(Evidence.of(limit), Evidence.of(scans[0][0].source)),
-            fixes=(
-                Fix(
-                    Text("set packing to false", "将 packing 设为 false"),
-                    (SetOption(context.job.option("packing"), False),),
-                ),
-            ),
-        )
+        yield no_packed_row(tokens, context.job.sequences, scans[0][0].source)

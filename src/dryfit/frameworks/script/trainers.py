@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from dryfit.edits import Edit, SetOption
 from dryfit.frameworks import trainer
+from dryfit.frameworks.costs import changes, no_estimate
 from dryfit.frameworks.script.arguments import read_arguments, refused_arguments
 from dryfit.frameworks.script.encoding import around_trl, column_encoder, tokenizer_setup
 from dryfit.frameworks.script.parts import Reader, unread, where
@@ -16,7 +18,7 @@ from dryfit.frameworks.trl.job import Handed, build
 from dryfit.frameworks.trl.methods import Method
 from dryfit.frameworks.trl.preparation import Release, TokenizerSetup
 from dryfit.job.command import Command
-from dryfit.job.spec import DataSpec, Job, Lora, ModelSpec, Sequences
+from dryfit.job.spec import DataSpec, Job, Lora, ModelSpec, Saving, Sequences
 from dryfit.options import Parsed
 from dryfit.report import Finding, Outcome, Skipped
 from dryfit.setting import UNKNOWN, Setting
@@ -75,7 +77,22 @@ def read_trained(made: Thing, reader: Reader, command: Command) -> tuple[Job, li
         )
     if loaded.open or loaded.parts.keys() & {"parameters", "named_parameters"}:  # it may freeze or cast them
         job = replace(job, training=replace(job.training, upcasts_trained=True))
+    job = replace(job, savings=_savings(job))
     return job, [*refused_arguments(made, method, reader.declared), *outcomes, *check_trainer(made, job, reader)]
+
+
+def _savings(job: Job) -> dict[Saving, tuple[Edit, ...]]:
+    """Keyword arguments of the script's own calls. A reentrant checkpoint would pass no gradient to an adapter."""
+    options, model = Parsed(job.options), job.model
+    found: dict[Saving, tuple[Edit, ...]] = {}
+    if model.attention.given:
+        found["fused-attention"] = (SetOption(model.attention, "sdpa"),)
+    if job.training.checkpointing.known and job.training.checkpointing.name == "gradient_checkpointing":
+        kwargs = {"use_reentrant": False}
+        found["checkpointing"] = changes(options, gradient_checkpointing=True, gradient_checkpointing_kwargs=kwargs)
+    if "dtype" in model.dtype.name and (model.dtype.given or model.dtype.origin.span):
+        found["half-weights"] = (SetOption(model.dtype, "bfloat16"),)
+    return found
 
 
 def _data(made: Thing, reader: Reader) -> Iterator[tuple[Thing, DataSpec | Finding]]:
@@ -201,5 +218,5 @@ def _under_unsloth(job: Job) -> Job:
         packages=("unsloth", *job.packages),
         model=replace(job.model, pads_with_eos=True),
         training=training,
-        unmodelled=Text("dryfit has no model of the memory of Unsloth's kernels", "dryfit 无法预测 Unsloth 算子的显存"),
+        unmodelled=no_estimate("Unsloth"),
     )

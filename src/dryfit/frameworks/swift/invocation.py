@@ -116,7 +116,7 @@ def invoke(command: Command, environment: Environment) -> Invocation:
     if block := config.pop("ENV", None):
         variables = {name: setting.with_value(str(setting.value)) for name, setting in children(block).items()}
         command = replace(command, env={**variables, **command.env})
-    written = {*config, *(_flag_name(word) for word in words if is_flag(word))}
+    written = {*config, *(word.option_name for word in words if is_flag(word))}
     versions = versions_of(environment)
     releases = known.possible_releases(versions, written if subcommand in _TABLED else ())
     if subcommand in OLD_RLHF and not versions["ms-swift"]:
@@ -149,10 +149,6 @@ def _with_clone(command: Command, environment: Environment) -> Environment:
     if command.kind != "script" or root is None or environment.has("ms-swift") or not program.is_file():
         return environment
     return replace(environment, paths=(*environment.paths, root))
-
-
-def _flag_name(word: Word) -> str:
-    return (word.text or word.prefix).partition("=")[0].lstrip("-").replace("-", "_")
 
 
 def _config_word(words: tuple[Word, ...]) -> tuple[Word | None, tuple[Word, ...]]:

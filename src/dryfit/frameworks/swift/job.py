@@ -18,6 +18,7 @@ from dryfit.frameworks.swift import NAME, datasets
 from dryfit.frameworks.swift.invocation import TUNER, Invocation, versions_of
 from dryfit.frameworks.swift.memory import savings, unmodelled
 from dryfit.frameworks.swift.program import OLD_RLHF, TRAINING
+from dryfit.frameworks.trainer.training import with_generations
 from dryfit.job.command import Command
 from dryfit.job.spec import Job, Lora, ModelSpec, Parallel, Sequences, Task, Training
 from dryfit.options import Parsed
@@ -306,18 +307,10 @@ def _training(run: Invocation, job: Job, training: Training, dtype: str | None) 
 
 
 def _with_generations(run: Invocation, training: Training) -> Training:
-    options = run.options
-    generations, steps = options.integer("num_generations"), options.integer("steps_per_generation")
-    evaluated = options.integer("num_generations_eval")
-    if options.text("teacher_model", "teacher_model_server").value and generations.value == 1:
+    grouped = with_generations(run.options, training)
+    if run.options.text("teacher_model", "teacher_model_server").value and grouped.generations.value == 1:
         return training  # distillation needs no group
-    return replace(
-        training,
-        generations=generations,
-        generation_steps=Setting("", 1) if run.before("3.4") else steps if steps.value else training.accumulation,
-        generation_batch=options.integer("generation_batch_size"),
-        eval_generations=evaluated if evaluated.value else generations,
-    )
+    return replace(grouped, generation_steps=Setting("", 1)) if run.before("3.4") else grouped
 
 
 def _packages(run: Invocation, job: Job) -> Iterator[str]:

@@ -7,9 +7,8 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from dryfit.causes.defects_swift import describe_edits
 from dryfit.edits import RemoveOption, SetEnv, SetOption
-from dryfit.frameworks.own_launchers import endless_stream
+from dryfit.frameworks.findings import endless_stream
 from dryfit.frameworks.swift.invocation import Invocation
 from dryfit.frameworks.swift.job import gpus_per_rank
 from dryfit.frameworks.trainer import conflict
@@ -17,10 +16,6 @@ from dryfit.job.spec import Job
 from dryfit.report import Evidence, Finding, Fix
 from dryfit.setting import Setting
 from dryfit.text import Text
-
-
-def set_flag(setting: Setting[object], value: object) -> Fix:
-    return Fix(describe_edits([SetOption(setting, value)]), (SetOption(setting, value),))
 
 
 def refusals(run: Invocation, job: Job) -> Iterator[Finding]:
@@ -38,7 +33,7 @@ def _flat_without_flash(run: Invocation, job: Job) -> Iterator[Finding]:
     if flat and attention.known and "flash" not in (attention.value or ""):
         message = Text(f"{flat.name} needs flash attention", f"{flat.name} 需要 flash attention")
         finding = conflict(message, flat, attention, fix=SetOption(flat, False))
-        yield replace(finding, fixes=(*finding.fixes, set_flag(attention, "flash_attn")))
+        yield replace(finding, fixes=(*finding.fixes, Fix.setting(attention, "flash_attn")))
 
 
 def _flat_method(run: Invocation, job: Job) -> Iterator[Finding]:

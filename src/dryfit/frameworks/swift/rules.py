@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
-from packaging.version import Version
 
 from dryfit.causes import defects
 from dryfit.causes import defects_swift as known
 from dryfit.context import Context
-from dryfit.edits import Require
+from dryfit.frameworks.findings import not_set, wrong_version
 from dryfit.frameworks.own_templates import check_markers
 from dryfit.frameworks.swift import choice, datasets, models, templates
 from dryfit.frameworks.swift.invocation import Invocation, versions_of
 from dryfit.frameworks.swift.job import SwiftJob
 from dryfit.frameworks.swift.program import TRAINING
-from dryfit.frameworks.swift.refusals import refusals, set_flag
+from dryfit.frameworks.swift.refusals import refusals
 from dryfit.frameworks.trainer import conflicts
 from dryfit.job.spec import Job
 from dryfit.options.spelling import similar
@@ -103,23 +103,13 @@ def _packages(run: Invocation, job: Job) -> Iterator[Finding]:
         if version is None or name not in job.packages or version in allowed:
             continue
         if version in declared[name] or unread:
-            yield _mismatch(run, name, version, allowed, certain=version in declared[name])
-
-
-def _mismatch(run: Invocation, name: str, version: Version, allowed: SpecifierSet, certain: bool) -> Finding:
-    spec = f"{name}{allowed}"
-    return Finding(
-        cause="package-version-mismatch",
-        severity="error" if name in ("trl", "transformers") else "warning",
-        confidence="certain" if certain else "likely",
-        message=Text(
-            f"the job has {name} {version}, but ms-swift {run.release} needs {spec} for it",
-            f"任务使用 {name} {version}，而 ms-swift {run.release} 运行它需要 {spec}",
-        ),
-        facts={"package": name, "installed": str(version), "required": str(allowed)},
-        evidence=(_release(run), Evidence(f"{name} {version}", *run.environment.listed_at(name))),
-        fixes=(Fix(f"pip install '{spec}'", (Require((spec,)),)),),
-    )
+            finding = wrong_version(run.environment, name, str(allowed), f"ms-swift {run.release}")
+            yield replace(
+                finding,
+                severity="error" if name in ("trl", "transformers") else "warning",
+                confidence="certain" if version in declared[name] else "likely",
+                evidence=(_release(run), *finding.evidence),
+            )
 
 
 def _bad_value(setting: Setting[object], release: str, fix: Fix) -> Finding:
@@ -138,7 +128,7 @@ def _respelt(run: Invocation) -> Iterator[Finding]:
     for name, values in known.RESPELT.items():
         setting = run.options.text(name)
         if run.releases[0].major >= 3 and setting.value in values:
-            yield _bad_value(setting, known.describe(run.releases), set_flag(setting, values[setting.value]))
+            yield _bad_value(setting, known.describe(run.releases), Fix.setting(setting, values[setting.value]))
 
 
 def _names(run: Invocation) -> Iterator[Finding]:
@@ -160,12 +150,8 @@ def _required(run: Invocation, job: Job) -> Iterator[Finding]:
     for name, others in sources.items():
         if not run.options.get(name, *others).given:
             program = job.command.program
-            yield Finding(
-                cause=f"{name}-not-found",
-                message=Text(f"swift {run.subcommand} needs --{name}", f"swift {run.subcommand} 需要 --{name}"),
-                evidence=(Evidence(f"{program.raw} {run.subcommand}", program.file, program.line),),
-                fixes=(Fix(Text(f"add --{name}", f"加上 --{name}")),),
-            )
+            place = Evidence(f"{program.raw} {run.subcommand}", program.file, program.line)
+            yield not_set(f"--{name}", f"{name}-not-found", place)
 
 
 def _template(run: Invocation, context: Context) -> Iterator[Outcome]:
@@ -195,5 +181,5 @@ def _ambiguous(setting: Setting[str], candidates: list[str], best: object, job: 
         explanation=Text(f"It stops and asks for one of: {listed}.", f"它会停止并要求从中指定一个：{listed}。"),
         facts={"flag": name, "candidates": candidates},
         evidence=(Evidence.of(job.model.source), Evidence.of(setting)),
-        fixes=(set_flag(setting, best) if best in candidates else Fix(Text(f"add --{name}", f"加上 --{name}")),),
+        fixes=(Fix.setting(setting, best) if best in candidates else Fix(Text(f"add --{name}", f"加上 --{name}")),),
     )

@@ -35,7 +35,7 @@ def arguments(environment: Environment, seq2seq: bool = False) -> Schema:
 
 def takes_arguments(command: Command) -> bool:
     """Whether its flags are TrainingArguments'. Names of one word or two, such as `--seed`, are anyone's."""
-    written = {(word.text or word.prefix).partition("=")[0].lstrip("-").replace("-", "_") for word in command.args}
+    written = {word.option_name for word in command.args}
     if "per_device_train_batch_size" in written:
         return True
     telling = {name for name in written if name.count("_") >= 2 or name.endswith("_strategy")}

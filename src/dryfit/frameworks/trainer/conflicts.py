@@ -20,8 +20,7 @@ def conflict(message: str, *settings: Setting[object], fix: Edit | None = None) 
     """Options that the program refuses together, and the one change that settles it."""
     fixes: tuple[Fix, ...] = ()
     if isinstance(fix, SetOption):
-        name, value = fix.setting.name, str(fix.value).lower() if isinstance(fix.value, bool) else fix.value
-        fixes = (Fix(Text(f"set {name} to {value}", f"将 {name} 设为 {value}"), (fix,)),)
+        fixes = (Fix.setting(fix.setting, fix.value),)
     elif isinstance(fix, RemoveOption):
         fixes = (Fix(Text(f"remove {fix.setting.name}", f"删除 {fix.setting.name}"), (fix,)),)
     return Finding(

@@ -84,3 +84,16 @@ def _reentrant(options: Parsed, environment: Environment) -> Setting[bool]:
     if version is None or (kwargs.given and not kwargs.known):
         return Setting(kwargs.name, None, kwargs.origin if kwargs.known else Origin("assumed"), known=False)
     return replace(kwargs.with_value(version.major < 5), known=True)
+
+
+def with_generations(options: Parsed, training: Training) -> Training:
+    """GRPO's groups, as current releases of TRL and of what builds on it form them."""
+    generations, steps = options.integer("num_generations"), options.integer("steps_per_generation")
+    evaluated = options.integer("num_generations_eval")
+    return replace(
+        training,
+        generations=generations,
+        generation_steps=steps if steps.value else training.accumulation,
+        generation_batch=options.integer("generation_batch_size"),
+        eval_generations=evaluated if evaluated.value else generations,
+    )

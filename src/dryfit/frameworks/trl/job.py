@@ -9,7 +9,9 @@ from typing import Any
 from dryfit.artifacts.environment import Environment
 from dryfit.errors import Unreadable
 from dryfit.frameworks import trainer
+from dryfit.frameworks.costs import no_estimate
 from dryfit.frameworks.trainer.ranks import without_guess
+from dryfit.frameworks.trainer.training import with_generations
 from dryfit.frameworks.trl.assistant import SWAPS_TEMPLATES
 from dryfit.frameworks.trl.methods import Method, assumptions, with_transformers
 from dryfit.frameworks.trl.model import with_template
@@ -207,21 +209,14 @@ def _training(handed: Handed, training: Training) -> Training:
 
 def _generating(options: Parsed, release: Release, training: Training) -> Training:
     """0.14 takes any batch, 0.15 and 0.16 need whole groups in each step, and later releases in each round."""
-    generations, rounds = options.integer("num_generations"), options.integer("steps_per_generation")
-    steps = rounds if rounds.value else training.accumulation
-    evaluated = options.integer("num_generations_eval")
+    training = with_generations(options, training)
+    if release < (0, 17):
+        training = replace(training, generation_steps=UNKNOWN if release < (0, 15) else Setting("", 1))
     checks_evaluation = (0, 15) <= release < (0, 20) or release >= (0, 22)
-    return replace(
-        training,
-        generations=generations,
-        generation_steps=UNKNOWN if release < (0, 15) else Setting("", 1) if release < (0, 17) else steps,
-        generation_batch=options.integer("generation_batch_size"),
-        eval_generations=(evaluated if evaluated.value else generations) if checks_evaluation else UNKNOWN,
-    )
+    return training if checks_evaluation else replace(training, eval_generations=UNKNOWN)
 
 
 def _unmodelled(options: Parsed) -> str:
-    for name in ("activation_offloading", "use_dora", "use_vllm"):
-        if options.boolean(name).value and (name != "use_vllm" or options.text("vllm_mode").value == "colocate"):
-            return Text(f"dryfit has no model of the memory under {name}", f"dryfit 无法预测开启 {name} 时的显存")
-    return ""
+    colocated = ("use_vllm",) if options.text("vllm_mode").value == "colocate" else ()
+    names = ("activation_offloading", "use_dora", *colocated)
+    return no_estimate(next((name for name in names if options.boolean(name).value), None))

@@ -12,6 +12,7 @@ from dryfit.artifacts.files import open_files
 from dryfit.edits import Edit, SetOption
 from dryfit.errors import Unreadable
 from dryfit.frameworks import trainer
+from dryfit.frameworks.costs import changes
 from dryfit.frameworks.trl.preparation import Release, TokenizerSetup
 from dryfit.job.spec import Lora, ModelSpec, Saving
 from dryfit.options import Parsed, children
@@ -137,20 +138,17 @@ def with_template(
 
 
 def savings(method: str, options: Parsed, release: Release) -> dict[Saving, tuple[Edit, ...]]:
-    def change(**values: object) -> tuple[Edit, ...]:
-        return tuple(SetOption(options.get(name), value) for name, value in values.items())
-
     dtype = options.get("dtype", "torch_dtype")
     found: dict[Saving, tuple[Edit, ...]] = {
         "checkpointing": (SetOption(trainer.checkpointing(options), True),),
-        "fused-attention": change(attn_implementation="sdpa"),
-        "lora": change(use_peft=True, lora_r=16, lora_target_modules="all-linear"),
-        "4-bit": change(load_in_4bit=True),
+        "fused-attention": changes(options, attn_implementation="sdpa"),
+        "lora": changes(options, use_peft=True, lora_r=16, lora_target_modules="all-linear"),
+        "4-bit": changes(options, load_in_4bit=True),
     }
     if release < (0, 28) and not options.get("gradient_checkpointing_kwargs").given:
-        found["checkpointing"] += change(gradient_checkpointing_kwargs={"use_reentrant": False})
+        found["checkpointing"] += changes(options, gradient_checkpointing_kwargs={"use_reentrant": False})
     if release < (1, 7) and method == "sft":
-        found["fused-loss"] = change(use_liger_kernel=True)
+        found["fused-loss"] = changes(options, use_liger_kernel=True)
     if not options.boolean("fp16").value:
         found["half-weights"] = (SetOption(dtype, "bfloat16"),)
     if release < _READS_MODEL_CONFIG.get(method, ()):

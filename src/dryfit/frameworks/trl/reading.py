@@ -9,6 +9,7 @@ from pathlib import Path
 
 from dryfit.context import Site
 from dryfit.errors import Unreadable
+from dryfit.frameworks.findings import not_set
 from dryfit.frameworks.trl import cli
 from dryfit.frameworks.trl.data import read_data
 from dryfit.frameworks.trl.job import Handed, build
@@ -17,7 +18,7 @@ from dryfit.frameworks.trl.model import ignored_options, read_lora, read_model, 
 from dryfit.job.command import Command
 from dryfit.job.spec import DataSpec, Job
 from dryfit.options import Parsed
-from dryfit.report import Finding, Fix, Outcome, Skipped
+from dryfit.report import Finding, Outcome, Skipped
 from dryfit.setting import Origin, Setting
 from dryfit.text import Text
 
@@ -53,11 +54,13 @@ def _unnamed(options: Parsed) -> Iterator[Outcome]:
     ):
         if options.get(*names).given:
             continue
-        message = Text(f"the job does not set {names[0]}", f"任务没有设置 {names[0]}")
+        finding = not_set(names[0], cause)
         if any(word.text is None for word in options.positionals):  # such as "$@"
-            yield Skipped(message, Text("it may come with the script's own arguments", "它可能来自脚本自身的参数"))
+            yield Skipped(
+                finding.message, Text("it may come with the script's own arguments", "它可能来自脚本自身的参数")
+            )
         else:
-            yield Finding(cause=cause, message=message, fixes=(Fix(Text(f"add --{names[0]}", f"加上 --{names[0]}")),))
+            yield finding
 
 
 def method_of(config: Mapping[str, object], path: str) -> Method:

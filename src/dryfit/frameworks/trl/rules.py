@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dryfit.context import Context
 from dryfit.edits import RemoveOption, SetOption
 from dryfit.errors import Unreadable
+from dryfit.frameworks.findings import no_packed_row
 from dryfit.frameworks.trainer import conflict, conflicts
 from dryfit.frameworks.trl.methods import METHODS, release_for
 from dryfit.frameworks.trl.preparation import Release
@@ -105,16 +106,7 @@ def _no_whole_block(context: Context, release: Release) -> Iterator[Finding]:
     for spec, scan in context.scans:
         tokens = 0 if isinstance(scan, Unreadable) else sum(length * rows for length, rows in scan.lengths.items())
         if 0 < tokens < limit.value:
-            yield Finding(
-                cause="dataset-empty",
-                message=Text(
-                    f"the data has {tokens} tokens, too few to pack one block of {limit.value}",
-                    f"数据共有 {tokens} 个 token，不足以打包成一个长度为 {limit.value} 的块",
-                ),
-                facts={"value": tokens, "limit": limit.value},
-                evidence=(Evidence.of(spec.source), Evidence.of(limit)),
-                fixes=(Fix(Text("turn packing off", "关闭 packing"), (RemoveOption(context.job.sequences.packing),)),),
-            )
+            yield no_packed_row(tokens, context.job.sequences, spec.source)
 
 
 def _kto_batch(job: Job, options: Parsed) -> Iterator[Finding]:
@@ -128,7 +120,7 @@ def _kto_batch(job: Job, options: Parsed) -> Iterator[Finding]:
             ),
             facts={"value": 1, "limit": 2},
             evidence=(Evidence.of(batch), Evidence.of(options.text("loss_type"))),
-            fixes=(Fix(Text(f"set {batch.name} to 2", f"将 {batch.name} 设为 2"), (SetOption(batch, 2),)),),
+            fixes=(Fix.setting(batch, 2),),
         )
 
 
