@@ -122,6 +122,20 @@ for ids in torch.utils.data.DataLoader(rows):
     assert broken.finding("token-id-out-of-range")["evidence"][0]["record"] == 34
 
 
+def test_a_stream_of_rows_too_long_for_a_model_that_fails_before_any_guard(tmp_path):
+    script = """
+import torch, transformers
+model = transformers.BertModel(transformers.BertConfig(hidden_size=12, num_hidden_layers=1))
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return (torch.full((600 if n == 90 else 20,), 7) for n in range(100))
+for ids in torch.utils.data.DataLoader(Stream()):
+    model(ids)
+"""
+    finding = run(tmp_path, script).finding("position-out-of-range")
+    assert (finding["facts"]["value"], finding["facts"]["limit"], finding["evidence"][0]["record"]) == (600, 512, 91)
+
+
 def test_a_script_that_catches_the_failure_of_its_training_is_no_pass(tmp_path):
     script = """
 model(torch.ones(1, 2, dtype=torch.long))

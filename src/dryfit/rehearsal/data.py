@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -32,10 +33,8 @@ _AS_LOADED = Text(
 
 
 def faults(take: Take) -> Iterator[Finding]:
-    """A suspect batch is a fault once a guard has met it in the job's own loop."""
-    met = {record["cause"] for record in take.of("violation")}
     by_cause = defaultdict(list)
-    for record in (*take.of("fault"), *(record for record in take.of("suspect") if record["cause"] in met)):
+    for record in (*take.of("fault"), *(suspect for suspect in take.of("suspect") if _proven(take, suspect))):
         by_cause[record["cause"]].append(record)
     for cause, records in by_cause.items():
         first = min(records, key=lambda record: record.get("records", [0]))
@@ -46,6 +45,13 @@ def faults(take: Take) -> Iterator[Finding]:
             fixes=CATALOGUE[cause].fixes,
         )
         yield _in_generation(found, first) if "call" in first else _in_rows(found, records)
+
+
+def _proven(take: Take, suspect: Record) -> bool:
+    """The job's own loop fed the batch: a guard met it, or an error names the limit, as BERT's does for a long row."""
+    errors = " ".join(failure["chain"][0] for failure in take.of("failed"))
+    guarded = any(violation["cause"] == suspect["cause"] for violation in take.of("violation"))
+    return guarded or str(suspect["limit"]) in re.findall(r"\d+", errors)
 
 
 def _in_rows(found: Finding, records: list[Record]) -> Finding:
