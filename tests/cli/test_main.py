@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from contextlib import redirect_stderr
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -87,7 +88,8 @@ def test_help_imports_nothing_heavy_and_check_no_torch(job):
 
 
 def test_ctrl_c_leaves_no_traceback():
-    process = subprocess.Popen([PROGRAM, "check", "-"], stdin=subprocess.PIPE, stderr=subprocess.PIPE)
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs inherit it as ignored
+    process = subprocess.Popen([PROGRAM, "check", "-"], stdin=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=heed)
     process.stdin.write(b"#" * 200_000)  # more than a pipe holds, so dryfit is reading when this returns
     process.stdin.flush()
     process.send_signal(signal.SIGINT)
