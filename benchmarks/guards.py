@@ -31,9 +31,11 @@ accelerator = accelerate.Accelerator(cpu=device == "cpu")
 assert accelerator.num_processes == ranks
 torch.manual_seed(0)
 sizes = dict(vocab_size=4096, hidden_size=128, intermediate_size=256, num_hidden_layers=4, num_attention_heads=4)
+if "HOLLOW" in os.environ:
+    sizes.update(vocab_size=16, hidden_size=4, intermediate_size=4, num_hidden_layers=1, num_attention_heads=1)
 model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes)).to(accelerator.device)
 optimizer = torch.optim.AdamW(model.parameters())
-ids = torch.randint(4096, (2, 128), device=accelerator.device)
+ids = torch.randint(sizes["vocab_size"], (2, 128), device=accelerator.device)
 
 def has_turn():
     return int(accelerator.is_main_process and bool(sys.stdin.readline()))
@@ -61,29 +63,45 @@ with __import__("dryfit").guard() if "IN_PROCESS" in os.environ else contextlib.
 """
 
 
-def compare(title, python, ranks, device, variants):
-    """`variants` maps a name to the command's prefix and its environment."""
+def take_turns(python, ranks, device, variants, rounds=ROUNDS, **variables):
+    """Each variant's wall times and CPU times. `variants` maps a name to the command's prefix and its environment."""
     variants = {"unguarded": ([], {}), "unguarded again (noise)": ([], {}), **variants}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
     jobs = {
         name: subprocess.Popen(
             [*prefix, python, "job.py", str(ranks), device],
-            env={**os.environ, **envs.OFFLINE, "MASTER_PORT": str(free_port()), **env},
+            env={**os.environ, **envs.OFFLINE, "MASTER_PORT": str(free_port()), **variables, **env},
             **pipes,
         )
         for name, (prefix, env) in variants.items()
     }
     times, cpu_times, order = {name: [] for name in jobs}, {name: [] for name in jobs}, random.Random(0)
-    for _ in range(ROUNDS + 1):
+    for _ in range(rounds + 1):
         for name in order.sample(list(jobs), len(jobs)):
             print(file=jobs[name].stdin, flush=True)
             wall, cpu = map(float, jobs[name].stdout.readline().split())
             times[name].append(wall)
             cpu_times[name].append(cpu)
-    harness.table(title, "Variant", "Step", "Added time (quartiles)", "Added CPU time on rank 0 (quartiles)")
-    for name, job in jobs.items():
+    for job in jobs.values():
         job.communicate()
+    return times, cpu_times
+
+
+def compare(title, python, ranks, device, variants):
+    times, cpu_times = take_turns(python, ranks, device, variants)
+    harness.table(title, "Variant", "Step", "Added time (quartiles)", "Added CPU time on rank 0 (quartiles)")
+    for name in times:
         harness.row(name, f"{statistics.median(times[name]) * 1e3:.1f} ms", added(times, name), added(cpu_times, name))
+    return statistics.median(times["unguarded"])
+
+
+def hollow(python, ranks, variants, step):
+    """A whole step is too noisy to show 1%. With the same ids and guarded calls but no arithmetic, it can."""
+    times, _ = take_turns(python, ranks, "cpu", variants, 8 * ROUNDS, HOLLOW="1")
+    harness.table(f"The same ids and calls on a hollow model, {ranks} rank(s)", "Variant", "Added", "Of the full step")
+    for name in list(times)[1:]:
+        extra = statistics.median(own - base for own, base in zip(times[name], times["unguarded"], strict=True))
+        harness.row(name, f"{extra * 1e3:+.2f} ms", f"{extra / step:+.2%}")
 
 
 def added(times, name):
@@ -120,8 +138,10 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         Path("job.py").write_text(JOB)
-        compare("A 4-layer Llama's step on the CPU, one process", python, 1, "cpu", guarded | in_process)
-        compare("The same, data-parallel on two gloo ranks", python, 2, "cpu", guarded | peers)
+        step = compare("A 4-layer Llama's step on the CPU, one process", python, 1, "cpu", guarded | in_process)
+        hollow(python, 1, guarded | in_process, step)
+        step = compare("The same, data-parallel on two gloo ranks", python, 2, "cpu", guarded | peers)
+        hollow(python, 2, guarded | peers, step)
         if cuda_python := os.environ.get("DRYFIT_CUDA_PYTHON"):
             blocking = {"`CUDA_LAUNCH_BLOCKING=1`": ([], {"CUDA_LAUNCH_BLOCKING": "1"})}
             compare("The same on one GPU", cuda_python, 1, "cuda", guarded | blocking)
