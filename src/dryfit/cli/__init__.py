@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import io
 import os
@@ -17,6 +18,7 @@ from dryfit.text import localise
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         gc.set_threshold(200_000)  # imports and scans make many objects and few cycles
+        atexit.register(gc.freeze)  # the last collection is a tenth of a small check
     words = list(sys.argv[1:] if argv is None else argv)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
