@@ -42,7 +42,7 @@ def test_a_small_job_passes(tmp_path, name):
     ids=["moe", "8b", "72b"],
 )
 def test_a_full_size_job_passes(tmp_path, name, config):
-    result = command(write_job(tmp_path, config), name, model_type=config["model_type"])
+    result = command(write_job(tmp_path, config), name, model_type=config.get("model_type", "llama"))
     assert "32 rows through the collator, uncut" in checked(result)
 
 
