@@ -82,8 +82,8 @@ def main(root):
     measure("TRL, not installed", root / "TRL" / "job.sh")
     weights = write_chat_job(folder("large"), JOBS["TRL"][1], SEVEN_B)
     measure(f"TRL, not installed, {weights / 1e9:.0f} GB checkpoint", root / "large" / "job.sh")
-    measure("RWKV (founding report 1)", rwkv.write_job(folder("rwkv")))
-    measure("PaddleNLP (founding report 2)", paddle.write_job(folder("paddle"), words=(3, 1500)))
+    measure("RWKV, World data on a 20B model", rwkv.write_job(folder("rwkv")))
+    measure("PaddleNLP predictor", paddle.write_job(folder("paddle"), words=(3, 1500)))
 
     harness.table("Other commands and formats, on the TRL job", "Command", "Time")
     others = [f"check job.sh --format {name}" for name in ("json", "markdown", "html")]

@@ -1,4 +1,4 @@
-"""Founding report 2, rebuilt small: an OPT with few positions, its prompts, and a predictor that really runs."""
+"""PaddleNLP report 7303, rebuilt small: an OPT with few positions, its prompts, and a predictor that really runs."""
 
 import shutil
 import subprocess

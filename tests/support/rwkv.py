@@ -1,4 +1,4 @@
-"""Founding report 1, rebuilt small: an RWKV checkpoint, token files from either tokenizer, and its command."""
+"""RWKV-LM-LoRA report 50, rebuilt small: a checkpoint, token files from either tokenizer, and its command."""
 
 import json
 import shutil
