@@ -176,7 +176,7 @@ def _judged(result: RunResult, fetcher: Fetcher, target: Target, timeout: float)
     ruled = _by_rules(result, target)
     if result.failed:
         figures = (outcome for outcome in ruled if isinstance(outcome, Memory | Lengths))
-        return [*data.as_ruled(ran, ruled), *_without_causes_of(data.silent_faults(ruled), ran), *figures]
+        return [*data.as_ruled(ran, ruled), *_without_causes_of(data.silent_faults(result, ruled), ran), *figures]
     ruled = data.as_fed(result, ruled)
     return [*_without_causes_of(ran, ruled), *ruled]
 

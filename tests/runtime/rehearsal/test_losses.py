@@ -81,3 +81,46 @@ def test_labels_that_the_dataset_and_the_model_both_shift_in_batches_that_were_c
     (tmp_path / "train.py").write_text(LOADED)
     result = rehearse(tmp_path, "train.py")
     assert result.finding("labels-misaligned")["facts"] == {"distance": 2}, result.out
+
+
+MASKING = """
+import torch, transformers
+
+tokenizer = transformers.AutoTokenizer.from_pretrained("model")
+tokenizer.pad_token = {pad!r}
+turns = [[("user", f"What follows {{n}}?"), ("assistant", f"It is {{n + 1}}. " * (9 + n % 7))] for n in range(24)]
+texts = [tokenizer.apply_chat_template([dict(role=r, content=c) for r, c in chat], tokenize=False) for chat in turns]
+model = transformers.AutoModelForCausalLM.from_pretrained("model")
+optimizer = torch.optim.AdamW(model.parameters(), 1e-5)
+collate = lambda some: tokenizer(some, padding=True, return_tensors="pt")
+for batch in torch.utils.data.DataLoader(texts, 4, collate_fn=collate):
+    labels = batch["input_ids"].clone()
+    labels[{masked}] = -100
+    {loss}.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+BY_MODEL = "model(**batch, labels=labels).loss"
+BY_HAND = "torch.nn.functional.cross_entropy(model(**batch).logits[:, :-1].transpose(1, 2), labels[:, 1:])"
+BY_TOKEN, BY_MASK = "labels == tokenizer.pad_token_id", "batch['attention_mask'] == 0"
+WITH_PROMPT = "(batch['attention_mask'] == 0) | (torch.arange(labels.shape[1]) < 6)"
+
+
+@pytest.mark.releases
+@pytest.mark.parametrize(
+    ("pad", "masked", "loss", "causes"),
+    [
+        ("<|im_end|>", BY_TOKEN, BY_MODEL, ["eos-not-learned"]),
+        ("<|im_end|>", BY_TOKEN, BY_HAND, ["eos-not-learned"]),
+        ("<|im_end|>", BY_MASK, BY_MODEL, ["prompt-trained"]),
+        ("<|endoftext|>", BY_TOKEN, BY_HAND, ["prompt-trained"]),
+        ("<|im_end|>", WITH_PROMPT, BY_MODEL, []),
+        ("<|endoftext|>", "labels < 0", BY_HAND, ["padding-trained"]),
+    ],
+)
+def test_labels_that_the_loop_masks_after_the_collator(tmp_path, pad, masked, loss, causes):
+    write_model(tmp_path / "model")
+    (tmp_path / "train.py").write_text(MASKING.format(pad=pad, masked=masked, loss=loss))
+    result = rehearse(tmp_path, "--no-proofs", "train.py")
+    assert [each["cause"] for each in result.json["findings"]] == causes, result.out
+    assert ("the labels" in [each["check"] for each in result.json["skipped"]]) == (masked == WITH_PROMPT)

@@ -55,3 +55,9 @@ def test_checkpointing_under_an_adapter_when_the_miniature_cannot_be_quantized(t
     (tmp_path / "train.py").write_text(script)
     result = rehearse(tmp_path, "train.py", environment="transformers-4.37")
     assert "2 optimizer steps" in result.json["checked"], result.out
+
+
+@pytest.mark.parametrize(("every", "saves"), [(8, True), (200, False)])
+def test_a_save_is_tried_only_if_the_real_steps_reach_one(tmp_path, every, saves):
+    _, checked = run(tmp_path, "python", arguments=f"save_steps={every}, per_device_train_batch_size=16")
+    assert ("a checkpoint save" in checked) == saves

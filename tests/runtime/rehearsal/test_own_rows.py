@@ -114,6 +114,38 @@ LISTED = FIELDS.replace("import datasets", "import json").replace(
     'datasets.load_dataset("json", data_files="data.jsonl", split="train").shuffle(0).map(encode)',
     'list(map(encode, json.load(open("data.json"))))',
 )
+LINES = LISTED.replace('json.load(open("data.json"))', '[json.loads(line) for line in open("data.jsonl")]')
+UNMAPPED = FIELDS.replace("data = datasets", "data = list(map(encode, datasets").replace(
+    ".shuffle(0).map(encode)", "))"
+)
+
+ANSWERS = """
+import torch, transformers
+
+tokenizer = transformers.AutoTokenizer.from_pretrained("model")
+tokenizer.pad_token = "<|endoftext|>"
+rows = [[700, 800 + n, 900, 1000, 300 + n, 400, 500, 30, {end}] for n in range(24)]
+data = [{{"input_ids": ids, "labels": [-100] * 4 + ids[4:]}} for ids in rows]
+model = transformers.AutoModelForCausalLM.from_pretrained("model")
+collator = transformers.DataCollatorForSeq2Seq(tokenizer)
+arguments = transformers.TrainingArguments("out")
+{rest}
+"""
+BROKEN_TRAINER = """
+class Broken(transformers.Trainer):
+    def create_optimizer(self, *_):
+        raise KeyError("momentum")
+
+Broken(model, arguments, collator, data).train()
+"""
+BROKEN_LOOP = """
+loader = torch.utils.data.DataLoader(data, 4, True, collate_fn=collator)
+raise KeyError("momentum")
+"""
+UNMASKING = """
+collator = transformers.DataCollatorForLanguageModeling(tokenizer, mlm=False)
+transformers.Trainer(model, arguments, collator, data).train()
+"""
 
 
 def run(folder, script):
@@ -167,14 +199,31 @@ def test_a_launch_on_one_rank_has_a_process_group(tmp_path, launch):
     assert "KeyError: 'after the barrier'" in (tmp_path / "job.log").read_text()
 
 
-@pytest.mark.parametrize("script", [FIELDS, LISTED], ids=["map", "json"])
-def test_a_field_that_the_script_does_not_read(tmp_path, script):
+@pytest.mark.parametrize("rest", [BROKEN_TRAINER, BROKEN_LOOP], ids=["trainer", "loop"])
+def test_a_failure_before_the_first_batch_hides_no_fault_of_the_rows(tmp_path, rest):
+    result = run(tmp_path, ANSWERS.format(end="", rest=rest))
+    assert "momentum" in result.json["findings"][0]["message"], result.out
+    assert result.finding("eos-not-learned")["facts"]["count"] == 24
+    assert bool(result.json.get("memory")) == (rest == BROKEN_TRAINER)  # the loop has built no optimizer yet
+
+
+def test_a_collator_that_drops_the_masking_of_the_prompts(tmp_path):
+    result = run(tmp_path, ANSWERS.format(end=2, rest=UNMASKING))
+    assert result.finding("prompt-trained")["severity"] == "warning", result.out
+
+
+@pytest.mark.parametrize(
+    ("script", "unread"),
+    [(FIELDS, "input"), (LISTED, "input"), (LINES, "Complex_CoT"), (UNMAPPED, "context")],
+    ids=["map", "json", "lines", "unmapped"],
+)
+def test_a_field_that_the_script_does_not_read(tmp_path, script, unread):
     chance, words = random.Random(0), ["river", "stone", "light", "seven", "green", "market"]
-    names = ("instruction", "input", "output")
+    names = ("instruction", unread, "output")
     records = [{name: " ".join(chance.choices(words, k=12)) + "." for name in names} for _ in range(30)]
     write_jsonl(tmp_path / "data.jsonl", records)
     (tmp_path / "data.json").write_text(json.dumps(records))
-    assert run(tmp_path, script).finding("content-dropped")["facts"]["parts"] == ["input"]
+    assert run(tmp_path, script).finding("content-dropped")["facts"]["parts"] == [unread]
 
 
 def test_reasoning_that_the_script_removes_from_a_conversation(tmp_path):

@@ -94,7 +94,7 @@ class _Unprepared:
     prepare_data_loader = prepare
 
 
-def _loader(trainer: Any, dataset: Any, role: str) -> Any:
+def own_loader(trainer: Any, dataset: Any, role: str) -> Any:
     """The trainer's own loader, made by a copy of the trainer, as making one caches and registers it."""
     twin = copy.copy(trainer)
     vars(twin).update({name: copy.copy(value) for name, value in vars(twin).items() if type(value) in (dict, list)})
@@ -111,16 +111,17 @@ def _read(trainer: Any, dataset: Any, writer: RowWriter) -> Unread | None:
         if used_up := before.iterators + before.files * is_stream:
             return Unread(name, holds=type(used_up[0]).__name__)
         numbers: list[int] = []
-        total, count, as_collated = None if is_stream else len(dataset), 0, _gives_batches_as_they_are(trainer)
+        total, count = None if is_stream else len(dataset), 0
         try:
-            loader = _loader(trainer, dataset, writer.facts["role"])
+            loader = own_loader(trainer, dataset, writer.facts["role"])
             for index, rows in enumerate(_streamed(loader, numbers) if is_stream else _indexed(loader, numbers)):
                 batch = loader.collate_fn(list(map(_copied, rows)))
                 if not (writer.add(batch, numbers) or writer.count):
                     return None  # the trainer makes its own rows, by generating
-                if as_collated and index < _SHOWN_TO_THE_MODEL and isinstance(batch, Mapping):
-                    writer.hand_out(batch)
-                    writer.called(trainer.model, (), batch)
+                if not index:
+                    writer.made_of(rows, batch)
+                if index < _SHOWN_TO_THE_MODEL:
+                    shows_labels(trainer, writer, batch)
                 count += len(rows)
                 if is_stream and count >= STREAM_ROWS:
                     writer.finish()
@@ -130,6 +131,13 @@ def _read(trainer: Any, dataset: Any, writer: RowWriter) -> Unread | None:
             return Unread(name, error=traceback.format_exc(), records=tuple(numbers))
         writer.finish(total, whole=True)
     return None
+
+
+def shows_labels(trainer: Any, writer: RowWriter, batch: Any) -> None:
+    """Tell the writer what the trainer would do with the batch's labels, if that is known without a step."""
+    if isinstance(batch, Mapping) and _gives_batches_as_they_are(trainer):
+        writer.hand_out(batch)
+        writer.called(trainer.model, (), batch)
 
 
 def _gives_batches_as_they_are(trainer: Any) -> bool:

@@ -3,14 +3,7 @@
 `rows-N.SHARE.part` has a line for each record: its number, its first sequence, and any others under `more`. The first
 one's `ids` are unsigned 32-bit integers in base64, unless one does not fit.
 `rows-N.SHARE.json` says what is known of them all. Each process writes its own share, and dryfit joins them.
-
-A loop may change a batch after the collator, so these facts say what was seen to become of its labels:
-
-    causal         the model shifts the labels that it is given
-    as_loaded      the model got them as the collator made them
-    shifted_twice  they were already shifted when such a model got them
-    scored         a cross entropy got them as the collator made them
-    ignored        the label that this cross entropy ignores, in a list
+`label_use.py` describes its facts about labels.
 """
 
 from __future__ import annotations
@@ -19,7 +12,6 @@ import json
 import os
 from array import array
 from binascii import b2a_base64
-from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import takewhile
@@ -27,11 +19,9 @@ from operator import eq
 from typing import Any
 
 from .. import frames, hooks, records
-from .sequences import SIDES, Line, columns, fields, sequences
+from .label_use import REMEMBERED, LabelUse, collated
+from .sequences import SIDES, Line, sequences
 
-USE_OF_LABELS = ("causal", "as_loaded", "shifted_twice", "scored", "ignored")
-
-_REMEMBERED = 64  # batches; a trainer loads those of a whole step before it runs the first
 _USUAL = ("ids", "trained", "padding")
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=list).encode
 
@@ -51,29 +41,34 @@ class RowWriter:
         self._pairs = 0
         self._widths: set[int] = set()
         self._pending: list[str] = []
-        self._handed: deque[Any] = deque(maxlen=_REMEMBERED)
+        self._labels = LabelUse()
 
     def add(self, batch: Any, numbers: Sequence[int] | None = None, size: int | None = None) -> bool:
         """Write a batch that holds the records `numbers`, from 1. Without them it holds the next `size` records.
 
         False if nothing was written: it has no token ids, or its sequences cannot be told apart by record.
         """
-        if numbers is None and self.count < _REMEMBERED:
+        if numbers is None and self.count < REMEMBERED:
             self.hand_out(batch)
         return bool(hooks.attempt("rows", self._add, batch, numbers, size))
 
+    def made_of(self, rows: Sequence[Any], batch: Any) -> None:
+        """Learn from one batch what the collator does to the labels of the dataset's `rows`."""
+        with suppress(Exception):  # a row may be anything
+            self.note(**collated(rows, batch))
+
     def hand_out(self, batch: Any) -> None:
         """Remember the labels of a batch that the job gets, to see later whether it changes them."""
-        hooks.attempt("rows", self._hand_out, batch)
+        hooks.attempt("rows", self._labels.hand_out, batch)
 
     def called(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Learn from a call of the model what becomes of the labels."""
         if kwargs.get("labels") is not None:
-            hooks.attempt("rows", self._called, model, args, kwargs)
+            self.note(**hooks.attempt("rows", self._labels.called, model, args, kwargs) or {})
 
     def scored(self, targets: Any, ignored: int) -> None:
         """Learn from a cross entropy over all of `targets` but those that equal `ignored`."""
-        hooks.attempt("rows", self._scored, targets, ignored)
+        self.note(**hooks.attempt("rows", self._labels.scored, targets, ignored) or {})
 
     def note(self, **facts: Any) -> None:
         """Add to what is known of the dataset."""
@@ -110,7 +105,7 @@ class RowWriter:
                 facts["packed"] = True
         self.count += len(grouped)
         facts["pairs"] = 2 * self._pairs > self.count  # two ordinary rows may have one prompt by chance
-        if (numbers is None and self.count <= _REMEMBERED) or len(self._pending) * width > 1 << 18:
+        if (numbers is None and self.count <= REMEMBERED) or len(self._pending) * width > 1 << 18:
             self._save()
         return True
 
@@ -123,38 +118,6 @@ class RowWriter:
         with open(f"{self.path}.new", "w", encoding="ascii", opener=records.private) as file:
             json.dump(self.facts, file, default=str)
         os.replace(f"{self.path}.new", f"{self.path}.json")
-
-    def _hand_out(self, batch: Any) -> None:
-        named = fields(batch)
-        found = columns(named)
-        if found and hasattr(named[found.labels or found.ids], "clone"):
-            self._handed.append(named[found.labels or found.ids].detach().clone())
-
-    def _is_handed(self, labels: Any) -> bool:
-        """Whether `labels` are those of a batch, or the ids of one without labels, with at most the first left out."""
-        flat = labels.flatten()
-        for handed in self._handed:
-            for same in (handed, handed[:, 1:]):
-                if same.numel() == flat.numel() and bool((same.flatten().to(flat.device) == flat).all()):
-                    return True
-        return False
-
-    def _scored(self, targets: Any, ignored: int) -> None:
-        if self._is_handed(targets):
-            self.note(scored=True, ignored=[ignored])
-
-    def _called(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        labels, ids = kwargs["labels"], kwargs.get("input_ids", args[0] if args else None)
-        causal = _shifts_labels(model)
-        if causal is None or not hasattr(labels, "flatten"):
-            return
-        facts = {"causal": causal, "as_loaded": self.facts.get("as_loaded", True) and self._is_handed(labels)}
-        if causal and kwargs.get("shift_labels") is None and getattr(ids, "shape", None) == labels.shape:
-            rows, _ = sequences({"input_ids": ids, "labels": labels})
-            # One label alone may be anything.
-            if any("shifted" in line and line["trained"][-1] - line["trained"][0] > 2 for row in rows for line in row):
-                facts["shifted_twice"] = True
-        self.note(**facts)
 
 
 def _as_json(record: int, lines: list[Line]) -> str:
@@ -214,19 +177,6 @@ def _are_pairs(pairs: list[tuple[Line, Line]], has_two_rows_each: bool) -> bool:
             return False
         prompts.add(one[:end])
     return len(prompts) > 1 or len(pairs) == 1  # many answers to one prompt are no pairs
-
-
-def _shifts_labels(model: Any) -> bool | None:
-    """Whether the model compares each position with the next label. None for a model whose code is not known."""
-    with suppress(AttributeError):
-        model = model.get_base_model()  # PEFT calls its `forward` directly
-    owner = next((kind for kind in type(model).__mro__ if "forward" in vars(kind)), type(model))
-    if not owner.__module__.startswith(("transformers.models.", "transformers_modules.", "transformers.modeling_")):
-        return None
-    if getattr(model.config, "is_encoder_decoder", False) or not model.can_generate():
-        return False
-    # The decoders of these families take labels that are already shifted.
-    return None if hasattr(getattr(model, "model", None), "decoder") and model.config.model_type != "opt" else True
 
 
 def user_line(frame: Any) -> frames.Place | None:

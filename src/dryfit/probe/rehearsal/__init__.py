@@ -48,6 +48,7 @@ _PARTS = (
     ("transformers.tokenization_utils_base", "loaders.watch_truncation"),
     ("datasets.arrow_dataset", "data_errors.watch_map"),
     ("datasets.arrow_dataset", "sources.watch_map"),
+    ("datasets.builder", "sources.watch_loading"),
     ("transformers.generation.utils", "generation.cut_generation"),
     ("transformers.utils.hub", "hub.offline_models"),
     ("datasets.load", "hub.offline_datasets"),

@@ -12,7 +12,9 @@ from types import SimpleNamespace
 from typing import Any
 
 from .. import frames
-from ..observe.rows import USE_OF_LABELS, RowWriter, user_line
+from ..observe import label_use
+from ..observe.live_trainer import own_loader, shows_labels
+from ..observe.rows import RowWriter, user_line
 from .data_errors import raised
 from .limits import Limits, limits_of
 from .miniature import models
@@ -29,6 +31,7 @@ EVALUATED_BATCHES = 2
 _swept: dict[object, tuple[Any, Sweep]] = {}  # holding the loader keeps an id from being used again
 _cuts: dict[int, Any] = {}  # the lengths at which a tokenizer was told to cut, with the user's line
 _in_order: list[Any] = []  # the loaders that the user's code made before training, and that do not shuffle
+_shuffled: list[Any] = []  # the others
 _embeddings: weakref.WeakSet[Any] = weakref.WeakSet()
 next_number = count().__next__  # of a dataset in the observation
 latest = SimpleNamespace(batch=None, writer=None)  # the batch that the job got last, and the writer of its dataset
@@ -49,8 +52,8 @@ def cut_loaders(torch: Any) -> None:
             workers.remember(self)
             self.num_workers = 1
         is_in_order = isinstance(self.sampler, data.SequentialSampler) or not getattr(self.sampler, "shuffle", True)
-        if is_in_order and self.batch_size and not seen.forwards and frames.is_users(caller().co_filename):
-            _in_order.append(self)
+        if self.batch_size and not seen.forwards and frames.is_users(caller().co_filename):
+            (_in_order if is_in_order else _shuffled).append(self)
 
     @around(data.DataLoader, "__iter__")
     def iterate(original: Any, loader: Any) -> Iterator[Any]:
@@ -97,6 +100,9 @@ def sweep_evaluation(module: Any) -> None:
     def train(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
         try:
             return original(self, *args, **kwargs)
+        except Exception:
+            raised(_sweep_unstarted, self)
+            raise
         finally:
             sets = self.eval_dataset if has_rows() else None
             for dataset in sets.values() if isinstance(sets, dict) else [sets] * (sets is not None):
@@ -104,15 +110,30 @@ def sweep_evaluation(module: Any) -> None:
                 raised(lambda each: _sweep_unused(self.get_eval_dataloader(each)), dataset)
 
 
+def _sweep_unstarted(trainer: Any) -> None:
+    """Take the rows of a Trainer that failed before its first step, so that the failure hides none of their faults."""
+    if seen.forwards or not current().sweeps:
+        return
+    loader = own_loader(trainer, trainer.train_dataset, "train")
+    if not _swept:
+        _sweep(loader, None, "train")
+    writer = next(iter(_swept.values()))[1].writer
+    if writer.count and not writer.facts.get("causal"):
+        loader.num_workers, _state.sweeping = 0, True
+        try:
+            shows_labels(trainer, writer, next(iter(loader)))
+        finally:
+            _state.sweeping = False
+
+
 def _sweep_unreached() -> None:
-    """Sweep the loaders that a hand-written loop keeps for an evaluation that its few steps did not reach."""
+    """Sweep the loaders that a hand-written loop did not reach: in its few steps, or because it failed first."""
+    if not _swept and getattr(sys, "last_value", None) and models and current().sweeps:
+        for loader in (_shuffled or _in_order)[:1]:
+            raised(_sweep, loader, None, "train")
     # One that trains in order may have more loaders to train on.
     trained = [loader for loader, sweep in _swept.values() if sweep.writer.facts["role"] == "train"]
-    if (
-        seen.steps
-        and trained
-        and {id(each.dataset) for each in trained}.isdisjoint(id(each.dataset) for each in _in_order)
-    ):
+    if trained and {id(each.dataset) for each in trained}.isdisjoint(id(each.dataset) for each in _in_order):
         for loader in _in_order:
             raised(_sweep_unused, loader)
 
@@ -149,7 +170,7 @@ def _sweep(loader: Any, batches: Any, role: str) -> Any:
     writer.note(pieces=current().group > 1)
     trained = next((earlier.writer for _, earlier in _swept.values() if earlier.writer.count), None)
     if trained is not None and batches is None:
-        writer.note(**{key: trained.facts[key] for key in USE_OF_LABELS if key in trained.facts})
+        writer.note(**{key: trained.facts[key] for key in label_use.FACTS if key in trained.facts})
     _swept[_key(loader)] = loader, sweep
     _state.sweeping = True
     try:

@@ -10,6 +10,7 @@ from ..observe.sequences import IGNORED, fields
 from .notes import substituted
 
 MEDIA = re.compile(r"pixel|image|video|audio|input_features|grid")
+_ENDING = 3  # tokens: an answer's last, its EOS and a line break. They show whether a loop masks the EOS.
 
 
 def short_length(length: int, rows: int, number: int) -> int:
@@ -83,7 +84,7 @@ def _holds_tokens(key: str, value: Any) -> bool:
 
 
 def _columns(group: dict[str, Any], count: int, media_ids: Collection[int]) -> Any:
-    """The first columns of each run of prompt, answer, padding or packed document, and every media token."""
+    """The first and last columns of each run of prompt, answer, padding or packed document, and every media token."""
     import torch
 
     flat = {key: value for key, value in group.items() if value.ndim == 2}
@@ -99,7 +100,9 @@ def _columns(group: dict[str, Any], count: int, media_ids: Collection[int]) -> A
             media |= torch.isin(value, torch.tensor(list(media_ids), dtype=value.dtype)).any(0)
     state = torch.cat(states)
     changes = torch.cat([torch.ones(1, dtype=torch.bool), (state[:, 1:] != state[:, :-1]).any(0)])
-    depth = _since(changes).masked_fill(media, -1)
+    left = _since(changes.roll(-1).flip(0)).flip(0)  # of the run, after each column
+    depth = _since(changes)
+    depth = torch.where(left < _ENDING, depth.minimum(left + 1), depth).masked_fill(media, -1)
     return depth.sort(stable=True).indices[: count + int(media.sum())].sort().values
 
 

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import Any
 
 from .. import frames, hooks, records
 from ..observe.folder import SOURCES
-from .notes import around, caller
+from .notes import around
 from .plan import current
 
-_RECORDS = 64
+_RECORDS = 256
 _MOST_DATASETS = 8
 _LONGEST = 20_000  # characters of a field
 _CONVERSATIONS = ("messages", "conversations", "conversation")
 
 _seen: set[Any] = set()
+_state = SimpleNamespace(lines=0)  # records that were parsed one at a time
 
 
 def watch_map(module: Any) -> None:
@@ -29,23 +32,47 @@ def watch_map(module: Any) -> None:
 
 
 def watch_json(_: Any) -> None:
-    @around(json, "load")
-    def load(original: Any, *args: Any, **kwargs: Any) -> Any:
+    def parsed(original: Any, *args: Any, **kwargs: Any) -> Any:
         loaded = original(*args, **kwargs)
-        if isinstance(loaded, list) and _wants_more() and frames.is_users(caller().co_filename):
-            hooks.attempt("json", _keep_list, loaded[:_RECORDS])
+        is_line = isinstance(loaded, dict) and _state.lines < _RECORDS
+        if (is_line or isinstance(loaded, list)) and frames.is_users(sys._getframe(2).f_code.co_filename):
+            hooks.attempt("json", _keep_line if is_line else _keep_list, loaded)
         return loaded
+
+    around(json, "load")(parsed)
+    around(json, "loads")(parsed)
+
+
+def watch_loading(module: Any) -> None:
+    """A script may read a loaded dataset in a `Dataset` of its own, and never call `map`."""
+
+    @around(module.DatasetBuilder, "_as_dataset")
+    def loaded(original: Any, *args: Any, **kwargs: Any) -> Any:
+        dataset = original(*args, **kwargs)
+        if _wants_more():
+            hooks.attempt("load_dataset", _keep, dataset)
+        return dataset
 
 
 def _wants_more() -> bool:
     return len(_seen) < _MOST_DATASETS and not records.rank() and current().sweeps
 
 
-def _keep_list(first: list[Any]) -> None:
-    kept = [_texts(record) for record in first if isinstance(record, dict)]
-    if any(len(record) > 1 or any(name in record for name in _CONVERSATIONS) for record in kept):
+def _keep_line(record: dict[str, Any]) -> None:
+    _state.lines += 1
+    if _wants_more() and _has_parts(kept := _texts(record)):
+        _write([kept])
+
+
+def _keep_list(listed: list[Any]) -> None:
+    kept = [_texts(record) for record in listed[:_RECORDS] if isinstance(record, dict)] if _wants_more() else []
+    if any(map(_has_parts, kept)):
         _seen.add(json.dumps(kept[0]))
         _write(kept)
+
+
+def _has_parts(record: dict[str, Any]) -> bool:
+    return len(record) > 1 or any(name in record for name in _CONVERSATIONS)
 
 
 def _keep(dataset: Any) -> None:

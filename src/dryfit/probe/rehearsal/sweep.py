@@ -198,6 +198,8 @@ class IndexedSweep:
         if not is_written and len(indices) > 1 and (sweep.writer.count or not sweep.rows):
             for index, number in zip(indices, numbers):  # the collator joins its rows
                 raised(lambda: sweep.writer.add(self._fetch([index]), [number]))  # noqa: B023
+        if not sweep.rows and self.batched:
+            raised(lambda: sweep.writer.made_of([self.loader.dataset[index] for index in indices], batch))
         sweep.rows += len(indices)
         alone = [sweep.breaches(self._fetch([each])) for each in indices] if found and len(indices) > 1 else []
         for number, own in zip(numbers, alone if any(alone) else [found]):

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import copy
+import math
 import os
 import sys
+from importlib import import_module
 from typing import Any
 
 from .. import frames, hooks, records
@@ -161,8 +164,9 @@ class _Cap:
             control.should_training_stop = True
             # With "epoch" these follow by themselves.
             strategy = getattr(args, "eval_strategy", None) or args.evaluation_strategy  # its name before 4.41
-            control.should_evaluate |= strategy == "steps"
-            control.should_save |= args.save_strategy == "steps"
+            steps, ending = _real_ending(args, state)
+            control.should_evaluate |= strategy == "steps" and (args.eval_steps <= steps or ending.should_evaluate)
+            control.should_save |= args.save_strategy == "steps" and (args.save_steps <= steps or ending.should_save)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
         if state.global_step == 1 and "loss" in logs:
@@ -176,6 +180,20 @@ class _Cap:
 
     def on_save(self, *args: Any, **_: Any) -> None:
         records.write("saved")
+
+
+def _real_ending(args: Any, state: Any) -> tuple[int, Any]:
+    """At most how many steps the real job takes, and what this release does after the last."""
+    library, plan, real = import_module("transformers.trainer_callback"), current(), engines.real_arguments
+    steps = state.max_steps
+    if args.max_steps <= 0 and real:
+        rows = args.per_device_train_batch_size * args.gradient_accumulation_steps * plan.ranks
+        real_rows = real["train_micro_batch_size_per_gpu"] * real["gradient_accumulation_steps"]
+        epochs = math.ceil(args.num_train_epochs)
+        steps = epochs * math.ceil((steps / epochs + 1) * rows / (real_rows * (plan.world or plan.ranks)))
+    last = copy.copy(state)
+    last.global_step = last.max_steps = steps
+    return steps, library.DefaultFlowCallback().on_step_end(args, last, library.TrainerControl())
 
 
 def _without_dropout(model: Any) -> None:

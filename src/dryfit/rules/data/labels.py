@@ -87,6 +87,9 @@ def _prompt_trained(data: Scanned) -> Iterator[Finding]:
     scan = data.scan
     if data.context.job.task not in ("sft", "pretrain") or data.spec.role != "train":
         return
+    if scan.samples and getattr(data.spec.encoder, "unmasked", False):
+        yield _unmasked(data)
+        return
     if not (scan.chooses_labels and scan.causal) or is_blocks(scan) or any(map(has_masked_prompt, scan.samples)):
         return
     # A row that came as text had a prompt, or its job would not have an option for it.
@@ -102,6 +105,17 @@ def _prompt_trained(data: Scanned) -> Iterator[Finding]:
             evidence=(at(places[0], Text("its prompt has labels")), Evidence.of(data.spec.source)),
             fixes=(Fix(Text("mask the prompt, to train on the answers alone")),),
         )
+
+
+def _unmasked(data: Scanned) -> Finding:
+    return Finding(
+        cause="prompt-trained",
+        severity="warning",
+        message=Text("the dataset masks each prompt, and the collator replaces its labels with a copy of the ids"),
+        explanation=Text("So the prompt is trained as well as the answer."),
+        evidence=(at(data.scan.samples[0].place, Text("its prompt has labels")), Evidence.of(data.spec.source)),
+        fixes=(Fix(Text("use a collator that pads the labels and keeps them, such as DataCollatorForSeq2Seq")),),
+    )
 
 
 def _no_labels(data: Scanned) -> Finding:
@@ -141,13 +155,27 @@ def _foreign_ending(data: Scanned, tokenizer: Tokenizer) -> str | None:
     return None
 
 
+def _only_padded_rows_have_eos(data: Scanned) -> bool:
+    """Whether no EOS is trained, and at least the longest row of each batch, which has no padding, has none at all."""
+    size = data.context.job.training.batch_size.value or 1
+    is_never_trained = data.count(EOS_MISSING, EOS_MASKED) == data.scan.records
+    return is_never_trained and 0 < data.count(EOS_MASKED) <= size * data.count(EOS_MISSING)
+
+
 def _endings(data: Scanned, tokenizer: Tokenizer) -> Iterator[Finding]:
     eos = tokenizer.eos or "EOS"
     saved = [Evidence(f"eos_token: {tokenizer.eos}, pad_token: {tokenizer.pad}", tokenizer.file)]
     effect = Text("The model does not learn to stop, and generates up to its limit.")
-    if count := data.count(EOS_MASKED):
+    is_pad = tokenizer.pad_id in (None, *tokenizer.stop_ids) or data.context.job.task == "pretrain"
+    may_be_documents = data.context.job.task == "pretrain" or data.scan.pretokenized
+    # Documents, and the blocks that they are cut into, need no EOS.
+    needs_eos = not may_be_documents or (data.has_written_turns and data.scan.rows == data.scan.records)
+    # Where EOS pads the rows and is missing from those without padding, the masked ones are that padding.
+    lacking = [EOS_MISSING]
+    if needs_eos and is_pad and data.scan.pretokenized and _only_padded_rows_have_eos(data):
+        lacking.append(EOS_MASKED)
+    elif count := data.count(EOS_MASKED):
         share = data.share(count)
-        is_pad = tokenizer.pad_id in (None, *tokenizer.stop_ids) or data.context.job.task == "pretrain"
         why = Text(", because it is also the pad token") if is_pad else ""
         advice = (
             Text("set a pad token that is not EOS")
@@ -159,10 +187,9 @@ def _endings(data: Scanned, tokenizer: Tokenizer) -> Iterator[Finding]:
         if is_pad and data.scan.pretokenized:  # ids do not show whether the first pad is the answer's own EOS
             fixes.append(Fix(Text("if that {eos} is only padding, end each answer with one that has a label", eos=eos)))
         yield data.finding([EOS_MASKED], message, explanation=effect, evidence=saved, fixes=fixes)
-    may_be_documents = data.context.job.task == "pretrain" or data.scan.pretokenized
-    if may_be_documents and not (data.has_written_turns and data.scan.rows == data.scan.records):
-        return  # documents, and the blocks that they are cut into, need no EOS
-    if count := data.count(EOS_MISSING):
+    if not needs_eos:
+        return
+    if count := data.count(*lacking):
         share = data.share(count)
         advice = Text("end each text, or each answer in the template, with {eos}", eos=eos)
         message = Text("{eos} is missing from the end of {share}", eos=eos, share=share)
@@ -171,7 +198,9 @@ def _endings(data: Scanned, tokenizer: Tokenizer) -> Iterator[Finding]:
             why = Text(": the chat template ends them with {other}, which is no token of this model", other=foreign)
             message = join([message, why], "")
             fixes.insert(0, Fix(Text("use the model's own chat template, not that of another model")))
-        yield data.finding([EOS_MISSING], message, explanation=effect, evidence=saved, fixes=fixes)
+        if EOS_MASKED in lacking:
+            effect = join([Text("Where a row ends in {eos} without a label, that is its padding.", eos=eos), effect])
+        yield data.finding(lacking, message, explanation=effect, evidence=saved, fixes=fixes)
     if count := data.count(EOS_OTHER):
         share, other = data.share(count), tokenizer.piece(data.scan.ending or 0)
         advice = Text("make {other} the EOS token, or stop at it when serving", other=other)

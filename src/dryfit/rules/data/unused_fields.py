@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -17,6 +18,7 @@ from dryfit.rules.data.template import DROPPED
 _OF_THE_PROMPT = ("input", "context", "system", "system_prompt")  # other fields may only describe the record
 _OF_THE_ANSWER = ("output", "response", "answer", "completion", "target")
 _OF_A_CHAT: tuple[Content, ...] = ("reasoning", "system")
+_REASONING = re.compile(r"(?i)reasoning|thinking|thought|rationale|(?<![a-z])(cot|think)(?![a-z])")
 _PIECE = 24  # letters, which no other text has by chance
 _SHORTEST = 12
 _FEWEST = 3  # rows
@@ -55,14 +57,16 @@ def _of_fields(data: Scanned, sources: Sequence[Record]) -> Iterator[Finding]:
     lacking: dict[str, list[Place]] = defaultdict(list)
     used = set()
     for sample, text in zip(data.scan.samples, map(_letters, data.texts), strict=True):
-        for names, is_source in ((_OF_THE_PROMPT, _is_source), (_OF_THE_ANSWER, _repeats_the_prompt)):
+        for is_wanted, is_source in ((_is_beside, _is_source), (_OF_THE_ANSWER.__contains__, _repeats_the_prompt)):
             record = next((record for record in records if is_source(record, text)), {})
             for name, value in record.items():
-                if name.lower() in names and len(value) >= _SHORTEST:
+                if is_wanted(name.lower()) and len(value) >= _SHORTEST:
                     if _has_a_piece(text, value) or _is_a_copy(value, record):
                         used.add(name)
                     else:
                         lacking[name].append(sample.place)
+    if any(map(_REASONING.search, used)):  # a record may offer several, such as one from each teacher
+        used.update(filter(_REASONING.search, lacking))
     for name, places in lacking.items():
         if name not in used and len(places) >= _FEWEST:
             yield _unused(data, name, places)
@@ -73,9 +77,14 @@ def _letters(text: str) -> str:
     return "".join(filter(str.isalnum, text)).lower()
 
 
+def _is_beside(name: str) -> bool:
+    """Whether a field of this name belongs in the row beside the question and the answer."""
+    return name in _OF_THE_PROMPT or bool(_REASONING.search(name))
+
+
 def _is_source(record: Mapping[str, str], row: str) -> bool:
     """Whether the row holds two other fields whole, such as the question and the answer."""
-    held = {text for name, text in record.items() if name.lower() not in _OF_THE_PROMPT and text in row}
+    held = {text for name, text in record.items() if not _is_beside(name.lower()) and text in row}
     return sum(len(text) >= _SHORTEST for text in held) >= 2
 
 
@@ -96,11 +105,12 @@ def _is_a_copy(text: str, record: Mapping[str, str]) -> bool:
 
 
 def _unused(data: Scanned, name: str, places: list[Place]) -> Finding:
-    advice = (
-        Text("take the answer from `{name}`: the rows hold their prompt twice", name=name)
-        if name.lower() in _OF_THE_ANSWER
-        else Text("put `{name}` into the prompt, unless the model should answer without it", name=name)
-    )
+    if name.lower() in _OF_THE_ANSWER:
+        advice = Text("take the answer from `{name}`: the rows hold their prompt twice", name=name)
+    elif _REASONING.search(name):
+        advice = Text("put `{name}` before the answer, unless the model should answer without reasoning", name=name)
+    else:
+        advice = Text("put `{name}` into the prompt, unless the model should answer without it", name=name)
     message = Text("the records have a field `{name}`, and their rows lack its text", name=name)
     return _dropped(data, name, places, message, Text("its `{name}` is left out", name=name), advice)
 

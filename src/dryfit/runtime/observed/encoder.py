@@ -22,7 +22,9 @@ class ObservedEncoder:
     causal: bool | None = None  # the model shifts the labels; None if its code is not known
     as_loaded: bool = False  # a model whose code is known got the labels as the collator made them
     scores_padding: bool = False  # so did the loss, that model's or the job's own
-    ignored: int | None = None  # a token that the job's own loss ignores
+    masks_padding: bool = False  # but the loop first masked what the attention mask hides
+    ignored: int | None = None  # a token whose labels the loop or its loss leaves out
+    unmasked: bool = False  # the collator drops the dataset's own masking of the prompts
     shifted_twice: bool = False
     pieces: bool = False  # each row is only one rank's part of a sequence, so its labels say nothing
     cut_at: int | None = None  # the length at which the tokenizer was seen to cut texts
@@ -45,13 +47,14 @@ class ObservedEncoder:
             ids = list(ids) + list(ids[-1:]) * line.get("repeats", 0)
         edges: list[int] | None = None if self.pieces else line.get("trained")
         parts = [(ids, Mark.TRAINED)] if edges is None else marked(ids, zip(edges[::2], edges[1::2], strict=True))
-        padding = line.get("padding" if edges is None else "hidden", 0) if self.scores_padding else 0
+        has_labels = self.scores_padding and not self.masks_padding
+        padding = line.get("padding" if edges is None else "hidden", 0) if has_labels else 0
         labels = line.get("labels", ()) if self.as_loaded else ()
+        if not self.scores_padding:
+            parts = unpadded(Row(index, parts), pad, stops)[0]
         if self.ignored is not None:
             parts = [new for part in parts for new in (without(part[0], self.ignored) if part[1] else [part])]
             padding = 0 if pad in (None, self.ignored) else padding
-        elif not self.scores_padding:
-            parts = unpadded(Row(index, parts), pad, stops)[0]
         if self.shifted_twice:
             labels = _next_labels(parts)
         is_cut = len(ids) == self.cut_at and ids[-1] != pad and stops.isdisjoint(ids[-TAIL:])

@@ -88,6 +88,7 @@ def _dataset(file: Path, indexes: Sequence[Path]) -> ObservedData:
     if not _numbers_file(file).exists():
         _join(file, [index.with_suffix(".part") for index in indexes], bool(facts.get("numbered")))
     scored = bool(facts.get("as_loaded") or facts.get("scored"))
+    masks_more = bool(facts.get("masks_more"))
     labelled = bool(facts.get("labelled") or facts.get("shifted_twice") or (scored and facts.get("causal", True)))
     labelled = labelled and not facts.get("pieces")
     causal = next((share["causal"] for share in shares if "causal" in share), None)
@@ -95,8 +96,11 @@ def _dataset(file: Path, indexes: Sequence[Path]) -> ObservedData:
     encoder = ObservedEncoder(
         causal=causal,
         as_loaded=bool(facts.get("as_loaded")),
-        scores_padding=scored,
-        ignored=next((token for token in facts.get("ignored", ()) if token >= 0), None),
+        scores_padding=scored and not masks_more,
+        masks_padding=bool(facts.get("masks_padding")),
+        chooses_labels=not masks_more,
+        unmasked=bool(facts.get("unmasked")),
+        ignored=next(iter(facts.get("ignored", ())), None),
         pieces=bool(facts.get("pieces")),
         shifted_twice=bool(facts.get("shifted_twice")),
         cut_at=limit.value if limit else None,
@@ -126,7 +130,7 @@ def _dataset(file: Path, indexes: Sequence[Path]) -> ObservedData:
         whole=all(share["whole"] for share in shares),
         width=width,
         fixed_width=all(share.get("fixed_width") and share["width"] == width for share in shares),
-        labelled=labelled,
+        labelled=labelled and (bool(facts.get("labelled")) or not masks_more),
         shifted=bool(facts.get("shifted")) and not encoder.shifted_twice,
         pairs=bool(facts.get("pairs")),
         packed=bool(facts.get("packed")),

@@ -54,10 +54,11 @@ def as_ruled(outcomes: Sequence[Outcome], ruled: Sequence[Outcome]) -> list[Outc
     return [by_cause.get(each.cause, each) if isinstance(each, Finding) else each for each in outcomes]
 
 
-def silent_faults(ruled: Sequence[Outcome]) -> list[Outcome]:
-    """The faults of the rows that a crash does not hide. The run itself has judged the model's limits."""
+def silent_faults(result: RunResult, ruled: Sequence[Outcome]) -> list[Outcome]:
+    """The faults of the rows that a crash does not hide. A run that reached its model has judged the model's limits."""
     found = (each for each in ruled if isinstance(each, Finding) and each.severity != "note")
-    return [each for each in found if each.cause not in _MESSAGES and any(e.record for e in each.evidence)]
+    judged = _MESSAGES.keys() - (() if result.first("forward") else {"token-id-out-of-range"})
+    return [each for each in found if each.cause not in judged and any(e.record for e in each.evidence)]
 
 
 def as_fed(result: RunResult, ruled: Sequence[Outcome]) -> list[Outcome]:
