@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import envs
 from tests.support.models import write_jsonl, write_model
+from tests.support.observed import observing
 from tests.support.rehearsal import rehearse
 
 pytestmark = pytest.mark.releases
@@ -240,3 +241,28 @@ def test_reasoning_that_the_script_removes_from_a_conversation(tmp_path):
     script = FIELDS.replace('record["instruction"]', 'record["messages"][0]["content"]')
     script = script.replace('record["output"]', 'record["messages"][1]["content"].split("</think>")[1]')
     assert run(tmp_path, script).finding("content-dropped")["facts"]["parts"] == ["reasoning"]
+
+
+OWN_LORA = """
+class Adapted(torch.nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.weight = layer.weight
+        self.lora_down = torch.nn.Parameter(torch.randn(layer.in_features, 24))
+        self.lora_up = torch.nn.Parameter(torch.zeros(24, layer.out_features))
+
+    def forward(self, x):
+        return x @ self.weight.T + x @ self.lora_down @ self.lora_up
+
+model.half().requires_grad_(False)
+for layer in model.model.layers:
+    layer.self_attn.q_proj = Adapted(layer.self_attn.q_proj)
+transformers.Trainer(model, transformers.TrainingArguments("out", fp16=True), collator, data).train()
+"""
+
+
+def test_a_lora_of_the_scripts_own_is_an_adapter(tmp_path):
+    with observing() as seen:
+        result = run(tmp_path, ANSWERS.format(end=2, rest=OWN_LORA))
+    assert (seen.job.lora.rank.value, seen.job.lora.dtype) == (24, "float32")
+    assert "incompatible-options" not in [each["cause"] for each in result.json["findings"]], result.out

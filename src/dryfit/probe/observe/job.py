@@ -189,10 +189,11 @@ def _model(outer: Any) -> dict[str, Any]:
 
 def _adapter(outer: Any) -> dict[str, Any]:
     configs = next((each.peft_config for each in outer.modules() if getattr(each, "peft_config", None)), None)
-    if not isinstance(configs, dict):
-        return {}
-    config = next(iter(configs.values()))
     modules = {_ADDED_BY_WRAPPERS.sub("", name): each for name, each in core_of(outer).named_modules()}
+    dtype = _commonest_dtype(each for name, each in outer.named_parameters() if "lora_" in name)
+    if configs is None:
+        return {**_own_lora(modules), "dtype": dtype} if dtype else {}
+    config = next(iter(configs.values())) if isinstance(configs, dict) else configs  # one alone before PEFT 0.3
     return {
         "kind": "DORA" if getattr(config, "use_dora", False) else plain_name(config.peft_type),
         "r": getattr(config, "r", None),
@@ -200,8 +201,26 @@ def _adapter(outer: Any) -> dict[str, Any]:
         "target_modules": [name for name, each in modules.items() if "lora_A" in each._modules],
         "modules_to_save": [name for name, each in modules.items() if "modules_to_save" in each._modules],
         "trains_tokens": bool(getattr(config, "trainable_token_indices", None)),
-        "dtype": _commonest_dtype(each for name, each in outer.named_parameters() if "lora_" in name),
+        "dtype": dtype,
     }
+
+
+def _own_lora(modules: Mapping[str, Any]) -> dict[str, Any]:
+    """A LoRA of the script's own, or loralib's: layers that hold a weight and two matrices named `lora_…`."""
+    ranks = {}
+    for name, layer in modules.items():
+        shapes = {key: tuple(getattr(each, "ds_shape", each.shape)) for key, each in _parameters_beside_lora(layer)}
+        low = [shape for key, shape in shapes.items() if key.startswith("lora_") and len(shape) == 2]
+        full = [size for key, shape in shapes.items() if not key.startswith("lora_") for size in shape]
+        if len(low) == 2:
+            ranks[name] = next((size for size in low[0] if size not in full), min(low[0]))
+    if not ranks:
+        return {}
+    return {"kind": "LORA", "r": max(ranks.values()), "target_modules": list(ranks), "modules_to_save": []}
+
+
+def _parameters_beside_lora(layer: Any) -> Any:
+    return layer.named_parameters() if any("lora_" in key for key in (*layer._parameters, *layer._modules)) else ()
 
 
 def _trainer(trainer: Any) -> dict[str, Any]:

@@ -202,7 +202,7 @@ def _lora(adapter: Section, model: Section) -> Lora | None:
         return None
     # Modules that the script unfreezes itself are trained in full as well.
     saved = [*adapter.get("modules_to_save"), *(model.get("trained") or ())]
-    saved += ["trainable_tokens"] * adapter.get("trains_tokens")
+    saved += ["trainable_tokens"] * bool(adapter.get("trains_tokens"))
     return Lora(
         rank=adapter.setting("r"),
         dropout=adapter.setting("lora_dropout"),
