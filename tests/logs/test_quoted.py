@@ -121,3 +121,38 @@ def test_no_update_is_suggested_where_the_users_own_code_failed():
     own, *others = finding.fixes
     assert own.summary.startswith("correct ")
     assert not any("update" in fix.summary for fix in others)
+
+
+@pytest.mark.parametrize(
+    ("text", "quoted"),
+    [
+        ('[Bug] it stops at raise RuntimeError(f"{name} was freed twice")', "was freed twice"),
+        ("训练到一半报错ZeroDivisionError，怎么办", "ZeroDivisionError"),
+        ("推理时报错KeyError：'own_key'", "KeyError: 'own_key'"),
+        ("OwnCollator is only for audio models!", "is only for audio models"),
+        ("It fails\n\nHello\nthe message is `out/own.json does not exist.` and no more\nThanks", "out/own.json"),
+        ("I get not enough values to unpack (expected 3)", "ValueError: not enough"),
+        ("### Describe the bug\nINFO starting\nit prints creating layer  Error: own fault", "own fault"),
+        ("运行后提示 torchrun：未找到命令", "finds no program torchrun"),
+        (TRACEBACK + LIBRARY.format("a/b.py") + "    assert rows > 0", "AssertionError"),
+    ],
+)
+def test_a_report_that_plainly_shows_an_error_gets_a_finding(text, quoted):
+    assert quoted in first(text).message
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "apex not found, using torch",
+        "out does not exist, creating it",
+        "INFO starting\nown.json not found\nINFO loading",
+        "0 errors\nown.json not found\nloading\nready\n",
+        "loading\nown.json not found\nloading\nready\n",
+        "word error rate 0.3\nflash attention is not supported\n{'loss': 1.2}\n{'loss': 1.1}\n",
+        "word error rate 0.3\n{'loss': 1.2}\n{'loss': 1.1}\nsample: the file does not exist\n",
+        "[Bug] answers are too short\n- [x] I have not found the same issue\n\nHow do I make them longer?\nThanks",
+    ],
+)
+def test_a_notice_is_no_error(text):
+    assert first(text) is None

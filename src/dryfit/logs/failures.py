@@ -13,7 +13,7 @@ from dryfit.logs.events import Event
 from dryfit.logs.frames import Frame
 from dryfit.logs.matching import Matcher, SignatureMatch
 from dryfit.logs.progress import Progress
-from dryfit.logs.quoted import quoted_errors, raised_by
+from dryfit.logs.quoted import is_bug_report, possible_errors, quoted_errors, raised_by
 from dryfit.logs.reading import Reading
 
 _NUMBERS = re.compile(r"0x[0-9a-f]+|\d+")
@@ -72,11 +72,19 @@ def find_failures(reading: Reading) -> list[Failure]:
     if failures and all(failure.event.kind == "stack" for failure in failures):
         raised = filter(None, (raised_by(failure.event) for failure in failures))
         return _matched([Failure([event], False, False, frames=event.frames) for event in raised], reading) or failures
-    if failures or any(parsed.progress.seen for parsed in reading.logs):
-        return failures
-    # Healthy jobs print such words too, so they count only in a text that shows nothing else.
-    quoted = quoted_errors([event for parsed in reading.logs for event in parsed.events], reading.text)
-    return _matched([Failure([event], False, False) for event in quoted], reading)
+    return failures or _quoted(reading)
+
+
+def _quoted(reading: Reading) -> list[Failure]:
+    """Healthy jobs print such words too, so they count only in a bug report, or in a text that shows nothing else."""
+    has_trained = any(parsed.progress.advanced for parsed in reading.logs)
+    if any(parsed.progress.seen for parsed in reading.logs) and not is_bug_report(reading.text, has_trained):
+        return []
+    events = [event for parsed in reading.logs for event in parsed.events if not _survived(event, parsed.progress)]
+    if quoted := quoted_errors(events, reading.text):
+        return _matched([Failure([event], False, False) for event in quoted], reading)
+    guessed = _matched([Failure([event], False, False) for event in possible_errors(events, reading.text)], reading)
+    return [failure for failure in guessed if failure.match] or guessed[:1]
 
 
 def _matched(failures: list[Failure], reading: Reading) -> list[Failure]:

@@ -34,7 +34,7 @@ _CLOSING = re.compile(
 _BAR = re.compile(r"\d%\|[^|]{0,200}\| *(\d+/\d+)|\b(\d+/\d+) \[\d\d:\d\d")
 _STEP = re.compile(
     r"""loss(?!_scale|_weight)\w{0,12}['"]?\s{0,4}[:= ]\s{0,4}['"]?-?\d"""
-    r"|(?<![-\w])(?:global_)?(?:step|iter|iteration)\W{1,12}\d"
+    r"|(?<![-#\w])(?:global_)?(?:step|iter|iteration)\W{1,12}\d"
     r'|" 200 OK|generation throughput|Application startup complete',
     re.IGNORECASE,
 )
