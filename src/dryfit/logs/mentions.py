@@ -26,19 +26,30 @@ _PACKAGE_NAMES = (
     *("huggingface-hub", "pyarrow", "fsspec", "pydantic", "safetensors"),
 )
 _PACKAGES = any_of(_PACKAGE_NAMES).replace(r"\-", "[-_]")
-# These two patterns are slow to compile, and most short logs need neither.
-# `pip freeze`, `pip list`, `transformers-cli env` and prose. A requirement such as `peft>=0.13` is no version.
-# The escapes are Chinese for "version is", and the full-width colon.
-_VERSION = rf"""(?xi)(?<![\w/.-])({_PACKAGES})
-    [`'"*]{{0,2}}(?:[ _.]{{1,3}}version_{{0,2}}|[ ]?\u7248\u672c[\u4e3a\u662f]?)?
-    [`'"*]{{0,2}}(?:[ ]?(?:==?|[:\uff1a])[ ]{{0,40}}|[ ]{{1,60}})['"]?v?
-    (\d{{1,4}}(?:\.\d{{1,8}}){{1,2}}(?:\.?(?:dev|post|rc|a|b)\d{{1,12}})?(?:\+[\w.]{{0,40}}\w)?)"""
-_NOT_INSTALLED = re.compile(r"(?i)install|requires?|upgrade|downgrade|deprecated|removed|since|will be")
+# These patterns are slow to compile, and most short logs need none.
+_NUMBER = r"\d{1,4}(?:\.\d{1,8}){1,2}(?:\.?(?:dev|post|rc|a|b)\d{1,12}|\.dev\b)?(?:\+[\w.]{0,40}\w)?"
+# `pip freeze`, `pip list`, `pip show`, `transformers-cli env` and prose. A requirement such as `peft>=0.13` is no
+# version. The escapes are Chinese for "version is", and the full-width colon.
+_VERSION = rf"""(?axi)(?<![\w/.-])(?P<name>{_PACKAGES})
+    [`'"*]{{0,2}}(?:[ _.`\n]{{1,3}}version(?:_{{1,2}}|[ ]is)?|[ ]?\u7684?\u7248\u672c[\u4e3a\u662f]?)?
+    [`'"*]{{0,2}}(?:[ ]?(?:==?|[:\uff1a])[ ]{{0,40}}|[ ]{{1,60}}
+    |(?<=[\u672c\u4e3a\u662f])|-?(?=v?\d+\.\d+\.\d))[`'"(]?v?
+    (?P<number>{_NUMBER})"""
+# Weaker signs: "version 0.7.1 of peft", and the folder of an egg or of an unpacked release.
+_OF_PACKAGE = rf"(?ai)\bversion [`'\"]?v?(?P<number>{_NUMBER})(?:\.0)?[`'\"]? of (?P<name>[\w-]{{2,20}})"
+_IN_PATH = (
+    rf"(?a)[/\\](?P<name>[A-Za-z_-]{{2,20}})-v?(?P<number>{_NUMBER})(?:-py[\w.-]{{1,40}}\.egg)?[/\\](?!lib|bin|Lib)"
+)
+_NOT_INSTALLED = re.compile(
+    r"(?i)install(?!ed)|requires?|upgrade|downgrade|deprecated|removed|since|will be|(?:Collecting|Downloading|cached) "
+    r"|work(?:s|ed) (?:\w+ )?(?:in|on|with) "
+)
 _NAMES = (
     "sequence_parallel_(?:size|degree)|ulysses_sequence_parallel_size|context_parallel_size|rlhf_type|vocab_size"
     "|max_position_embeddings|n_positions|world_size|nproc_per_node"
 ) + "".join(f"|{hints.generation.prompt}" for hints in all_hints() if hints.generation)
 _SETTING = rf"""(?<![\w-])(?:--)?({_NAMES})['"]?(?:[ ]?[=:,][ ]?|[ ])['"]?(\d{{1,9}}\b|[a-z]{{2,8}}\b)"""
+_LONGEST_REPORT = 1 << 16  # characters
 _WORDS = {max(name.lower().split("-"), key=len) for name in _PACKAGE_NAMES}
 _WORDS |= {re.split(r"\W", name)[0] for name in _NAMES.split("|")}
 
@@ -65,16 +76,28 @@ def read_mentions(excerpts: Sequence[tuple[str | None, Excerpt]]) -> Mentions:
         text = excerpt.text
         if not _holds_a_name(text):
             continue
-        for match in re.finditer(_VERSION, text):
-            name = match[1].lower().replace("_", "-")
-            name = _ALIASES.get(name, name)
-            if name not in versions and not _is_advice(text, match.start()):
+        for match in _version_matches(text):
+            name = package_named(match["name"])
+            if name and name not in versions and not _is_advice(text, match.start()):
                 with suppress(InvalidVersion):
-                    versions[name] = Setting(name, Version(match[2]), _origin(file, excerpt, match))
+                    versions[name] = Setting(name, Version(match["number"]), _origin(file, excerpt, match))
         for match in re.finditer(_SETTING, text):
             if match[1] not in settings and (match[2].isdigit() or match[1] == "rlhf_type"):
                 settings[match[1]] = Setting(match[1], match[2], _origin(file, excerpt, match))
     return Mentions(versions, settings)
+
+
+def package_named(spelling: str) -> str | None:
+    """The package that a report means by a name, if it is one whose version is read."""
+    name = spelling.lower().replace("_", "-")
+    return _ALIASES.get(name, name) if name in _PACKAGE_NAMES else None
+
+
+def _version_matches(text: str) -> Iterator[re.Match[str]]:
+    yield from re.finditer(_VERSION, text)
+    if len(text) < _LONGEST_REPORT:
+        yield from re.finditer(_OF_PACKAGE, text) if " of " in text else ()
+        yield from re.finditer(_IN_PATH, text)
 
 
 def _holds_a_name(text: str) -> bool:
