@@ -48,7 +48,7 @@ CASES = [
     ("AttributeError: 'Own' object has no attribute 'steps'. Did you mean: 'step'?", "unknown", "another project"),
     ("ollama run falcon\nError: invalid file magic", "model-unsupported", "update Ollama"),
     ("With vllm: ValueError: Own only supports versions 2 and 3", "unknown", "update vLLM"),
-    ('unsloth says "torch._dynamo.exc.Unsupported: hasattr"', "unknown", "update unsloth"),
+    ('unsloth says "torch._dynamo.exc.Unsupported: hasattr"', "unknown", "upgrade unsloth"),
     (TRACEBACK + '  File "src/a.py", line 1, in <module>\n' + "TypeError: no", "unknown", "correct a.py"),
     ("It ends with KeyError: 'pixtral'", "model-unsupported", "upgrade transformers: install transformers==4.45"),
     (

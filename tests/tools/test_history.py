@@ -83,7 +83,9 @@ def test_it_records_when_things_came_and_went(tmp_path, index, monkeypatch):
         (versions("0.9", "1.0"), extract(OLD, "lib.utils")),
         (versions("1.1"), extract(NEW, "lib.utils")),
     ]
-    assert known.raisers("the rank 3 is not in this process group") == [("lib.utils", "seed", (new,))]
+    assert [each[:3] for each in known.raisers("the rank 3 is not in this process group")] == [
+        ("lib.utils", "seed", (new,))
+    ]
     assert known.outline("lib.stable", new).definitions["seed"].parameters.positional == ("worker", "rank")
     assert known.definers("OneModel") == known.definers("OneModel", new) == ["lib.models.one"]
     assert known.definers("OneModel", Version("1.0")) == known.definers("Other") == []

@@ -9,12 +9,19 @@ from dryfit.catalog.log_hints import PlaceAdvice, all_hints
 from dryfit.core.report import Finding, Fix
 from dryfit.logs.case import Case
 from dryfit.logs.frames import spell
+from dryfit.logs.programs import named_in
 
 
 def fitting(finding: Finding, case: Case) -> PlaceAdvice | None:
     """The first entry that fits. A framework's entries come before those of the libraries."""
-    entries = (entry for hints in all_hints() for entry in hints.advice if finding.cause in entry.causes)
-    return next((entry for entry in entries if _fits(entry, case)), None)
+    entries = [entry for hints in all_hints() for entry in hints.advice if finding.cause in entry.causes]
+    frames = spell(case.frames) or "\n".join(spell(each.frames) for each in case.failures if not each.survived)
+    found = next((entry for entry in entries if _fits(entry, case, frames)), None)
+    if found or frames.strip() or not (modules := [each.module for each in named_in(case)[:1] if each.module]):
+        return found
+    # A report without a traceback is taken to have failed in the program that it is about.
+    fitting = (entry for entry in entries if entry.reads and _fits(entry, case, f"{modules[0]}/__init__.py"))
+    return next((replace(entry, is_a_guess=True) for entry in fitting), None)
 
 
 def with_advice(finding: Finding, entry: PlaceAdvice | None, case: Case) -> Finding:
@@ -44,10 +51,9 @@ def beside_history(advised: Finding, answered: Finding) -> Finding:
     return replace(answered, fixes=(*answered.fixes, *advised.fixes)) if has_pins else advised
 
 
-def _fits(entry: PlaceAdvice, case: Case) -> bool:
-    frames = "\n".join(spell(failure.frames) for failure in case.failures if not failure.survived)
+def _fits(entry: PlaceAdvice, case: Case, frames: str) -> bool:
     asked = (
-        (entry.under, spell(case.frames) or frames),
+        (entry.under, frames),
         (entry.reads, case.root.event.message),
         (entry.near, case.reading.text),
     )

@@ -13,10 +13,10 @@ from dryfit.catalog import manifests, plugins
 from dryfit.catalog.releases import ReleaseTable, describe_edits, table_of
 from dryfit.core.report import Finding, Fix
 from dryfit.core.setting import Origin, Setting
-from dryfit.core.text import Text
+from dryfit.core.text import Text, join
 from dryfit.logs.case import Case
 from dryfit.logs.frames import spell
-from dryfit.logs.mentions import Mentions
+from dryfit.logs.programs import named_in
 
 _REFUSED = re.compile(r"(?:unrecognized arguments|not used by the \w+|remaining_argv):(.*)")
 _FLAG = re.compile(r"(?<![\w-])--([A-Za-z][\w-]{0,60})")
@@ -47,6 +47,8 @@ def refused_flags(finding: Finding, case: Case) -> Finding:
 def _fixes(names: list[str], case: Case) -> Iterator[Fix]:
     frames, text = spell(case.frames), case.reading.text
     packages = [m for m in manifests.frameworks() if m.package and (m.is_marked_in(text) or f"/{m.module}/" in frames)]
+    named = [each.package for each in named_in(case)[:1] if not (packages or frames)]
+    packages += [m for m in manifests.frameworks() if m.package and m.package in named]
     packages += [m for m in manifests.libraries() if m.tables and "HfArgumentParser" in case.root.event.headline]
     if names in (["local-rank"], ["local_rank"]):
         yield Fix(Text("start it with torchrun and read LOCAL_RANK from the environment, or declare both spellings"))
@@ -55,24 +57,43 @@ def _fixes(names: list[str], case: Case) -> Iterator[Fix]:
     names = [name.replace("-", "_") for name in names] if any(m.engine for m in packages) else names
     for find in (_renamed, _too_new, _misspelt):
         for m in packages:
-            if fix := plugins.load(m.plugin, partial(find, table_of(m.package or ""), names, case.mentions)):
+            if fix := plugins.load(m.plugin, partial(find, table_of(m.package or ""), names, case)):
                 yield fix
+    is_library_flag = any(name in table_of(m.package or "").flags for m in packages if not m.plugin for name in names)
+    is_script = all(m in manifests.libraries() for m in packages) and "HfArgumentParser" in case.root.event.headline
+    if is_script and not is_library_flag:
+        yield Fix(Text("update the script to the version that the command was written for, or remove the option"))
 
 
-def _renamed(table: ReleaseTable, names: list[str], mentions: Mentions) -> Fix | None:
-    """Return the fix for the newest release that fits the log's versions and refuses these flags."""
+def _renamed(table: ReleaseTable, names: list[str], case: Case) -> Fix | None:
+    """Return the fix for each of the releases that may have run and that refuse these flags."""
     flags = {name: Setting[object](name, None, Origin("flag")) for name in names if name in table.flags}
     if getattr(manifests.of_package(table.package), "engine", False):  # most of their flags move, and are not dropped
         flags = {rename.old: flags[rename.old] for rename in table.renames if rename.old in flags}
-    for release in reversed(table.possible(mentions.by_package) if flags else ()):
-        if not any(table.takes(release, name) for name in flags):
-            if any(table.added_after(release, name) and not table.spelling(name, None, release) for name in flags):
-                return None
-            return Fix(describe_edits(list(table.flag_edits(flags, release))))
-    return None
+    possible = table.possible(case.mentions.by_package) if flags else ()
+    refusing = [release for release in possible if not any(table.takes(release, name) for name in flags)]
+    edits = {
+        release: describe_edits(list(table.flag_edits(flags, release)))
+        for release in refusing
+        if not any(table.added_after(release, name) and not table.spelling(name, None, release) for name in flags)
+    }
+    if not refusing or refusing[-1] not in edits:
+        return None
+    if len(set(edits.values())) > 1 and case.frames:
+        from dryfit.logs.releases.running import RunningReleases
+
+        if fitting := RunningReleases(case.frames, case.reading).fitting(table.package)[0]:
+            ran = max((release for release in edits if release <= fitting[-1]), default=min(edits))
+            return Fix(edits[ran])
+    firsts = {edit: release for release, edit in reversed(edits.items())}
+    each = (
+        Text("{fix} from {title} {release} on", fix=edit, title=table.title, release=release)
+        for edit, release in reversed(firsts.items())
+    )
+    return Fix(join(each, Text(", ")) if len(firsts) > 1 else edits[refusing[-1]])
 
 
-def _too_new(table: ReleaseTable, names: list[str], _: Mentions) -> Fix | None:
+def _too_new(table: ReleaseTable, names: list[str], _: Case) -> Fix | None:
     """Return the upgrade, if the newest release takes every flag, and some came after the table's first."""
     if not table.releases or not all(name in table.flags and table.takes(table.latest, name) for name in names):
         return None
@@ -82,7 +103,7 @@ def _too_new(table: ReleaseTable, names: list[str], _: Mentions) -> Fix | None:
     return Fix(summary)
 
 
-def _misspelt(table: ReleaseTable, names: list[str], _: Mentions) -> Fix | None:
+def _misspelt(table: ReleaseTable, names: list[str], _: Case) -> Fix | None:
     known = {*table.flags, *(table_of(table.base).flags if table.base else ())}
     for name in names:
         if name not in known and (near := get_close_matches(name.replace("-", "_"), sorted(known), 1, 0.88)):

@@ -51,6 +51,17 @@ class Frame:
         return self.is_library or bool(_CLONED.search(self.file))
 
     @property
+    def is_foundation(self) -> bool:
+        """Whether it is the code of Python itself, or of the array libraries that everything else calls."""
+        package = self.installed_in
+        return package in ("torch", "numpy") or (self.is_library and not package and not _CLONED.search(self.file))
+
+    @property
+    def installed_in(self) -> str:
+        """The top-level module of an installed package's frame."""
+        return next(reversed(re.findall(r"(?:site|dist)-packages/(\w+)", self.file)), "")
+
+    @property
     def is_top_level(self) -> bool:
         """Whether a traceback that starts here went all the way up. Markdown swallows `<module>`."""
         notebook = re.search(r"^(?:Cell|Input) In|ipython-input|ipykernel_", self.file) is not None

@@ -54,6 +54,7 @@ class MessageSource(NamedTuple):
     module: str
     owner: str  # the definition that raises it
     versions: tuple[Version, ...]
+    rank: int  # lower for a match of more words
 
 
 class History:
@@ -162,6 +163,12 @@ class History:
             return [module for module in candidates if any(t.name == name for t in self._history(module).tracks)]
         return [m for m in candidates if (outline := self.outline(m, version)) and name in outline.definitions]
 
+    def modules_naming(self, word: str, among: Iterable[str] | None = None) -> Iterator[str]:
+        """The modules whose outline has held a word anywhere, also inside a longer one. It unpacks each of them."""
+        for module in self.modules() if among is None else among:
+            if (stored := self._stored(module)) and word.encode() in bytes(stored):
+                yield module
+
     def raisers(self, message: str, module: str | None = None) -> list[MessageSource]:
         """Where a printed message is raised or asserted, in one module or in any. The longest match is first."""
         ranks = {key: rank for rank, key in reversed(list(enumerate(message_keys(message))))}
@@ -171,7 +178,7 @@ class History:
                 for owner, definition in era.outline.definitions.items():
                     for key in {key for _, key in definition.messages if key in ranks}:
                         found.setdefault((ranks[key], name, owner), []).extend(era.versions)
-        return [MessageSource(name, owner, tuple(versions)) for (_, name, owner), versions in sorted(found.items())]
+        return [MessageSource(name, owner, tuple(held), rank) for (rank, name, owner), held in sorted(found.items())]
 
     @cached_property
     def _positions(self) -> dict[Version, int]:
@@ -190,13 +197,19 @@ class History:
 
     def _history(self, module: str) -> ModuleHistory:
         if module not in self._histories:
-            chunk, _ = self._modules.get(module, (-1, ()))
-            if chunk < 0:
+            stored = self._stored(module)
+            if stored is None:
                 return ModuleHistory((), ())
-            if chunk not in self._chunks:
-                self._chunks[chunk] = unpack(self._shard.chunks[chunk], dict[str, msgspec.Raw])
-            self._histories[module] = msgspec.msgpack.decode(self._chunks[chunk][module], type=ModuleHistory)
+            self._histories[module] = msgspec.msgpack.decode(stored, type=ModuleHistory)
         return self._histories[module]
+
+    def _stored(self, module: str) -> msgspec.Raw | None:
+        chunk, _ = self._modules.get(module, (-1, ()))
+        if chunk < 0:
+            return None
+        if chunk not in self._chunks:
+            self._chunks[chunk] = unpack(self._shard.chunks[chunk], dict[str, msgspec.Raw])
+        return self._chunks[chunk][module]
 
     def _outline(self, module: str, number: int) -> Outline:
         if (module, number) not in self._outlines:

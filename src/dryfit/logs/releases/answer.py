@@ -14,11 +14,14 @@ from dryfit.catalog.history import history, package_of
 from dryfit.core.report import Evidence, Finding
 from dryfit.core.text import Text, join
 from dryfit.logs.case import Case
+from dryfit.logs.programs import named_in
 from dryfit.logs.releases import changes, copies, exports, formats, mistakes, needs, proofs
 from dryfit.logs.releases.apart import made_apart, odd_one_out
 from dryfit.logs.releases.conflict import Crash, ReleaseAnswer
 from dryfit.logs.releases.running import RunningReleases
+from dryfit.logs.releases.subclasses import skipped_setup
 from dryfit.logs.releases.symptoms import AbsentAttribute, AbsentName, Symptom, read_symptom
+from dryfit.logs.releases.unplaced import placed
 from dryfit.logs.releases.wording import disagreement
 from dryfit.readers.pins.solver import holds
 
@@ -43,8 +46,9 @@ def _with_history(finding: Finding, case: Case) -> Finding:
     earlier = {each.led_to: each for failure in case.failures for each in failure.events if each.frames}
     while _WRAPS_IMPORT.search(event.flat) and event in earlier:
         event, frames = earlier[event], [*frames, *earlier[event].frames]
-    crash = Crash(event.message, event.flat, frames, finding.cause, RunningReleases(frames, case.reading))
-    symptom = read_symptom(crash.flat) if crash.cause in _OF_NAMES else None
+    programs = () if frames else tuple(each.package for each in named_in(case) if each.package)
+    crash = Crash(event.message, event.flat, frames, finding.cause, RunningReleases(frames, case.reading), programs)
+    symptom = placed(crash, read_symptom(crash.flat)) if crash.cause in _OF_NAMES else None
     if crash.cause == "package-missing" and not (isinstance(symptom, AbsentName) and symptom.is_module):
         symptom = None  # such as a file of the user's own that hides the package
     if hidden := _HIDDEN_IMPORT.search(crash.flat):
@@ -100,7 +104,14 @@ def _from_names(crash: Crash, symptom: Symptom) -> ReleaseAnswer | Finding | Non
     proof = proofs.Proof(crash, symptom)
     if isinstance(symptom, AbsentName) and not symptom.module:
         return _misjudged_import(proof) or proofs.undeclared_import(proof)
-    if answer := proof.answer() or mistakes.typo(proof) or mistakes.own_override(proof):
+    if isinstance(symptom, AbsentAttribute) and (skipped := skipped_setup(crash, symptom)):
+        return skipped
+    if (
+        answer := exports.renamed_package(crash, symptom)
+        or proof.answer()
+        or mistakes.typo(proof)
+        or mistakes.own_override(proof)
+    ):
         return answer
     if isinstance(symptom, AbsentAttribute) and (tested := changes.tested_later(crash, symptom, proof.site)):
         return tested
@@ -123,7 +134,7 @@ def _from_names(crash: Crash, symptom: Symptom) -> ReleaseAnswer | Finding | Non
     if other := copies.other_copy(crash):
         return other
     if not isinstance(symptom, AbsentName):
-        return None
+        return copies.before_history(crash, symptom, proof.supply)
     if proof.place and proof.place.package == package:
         return copies.mixed_files(symptom, package, crash.running)
     return _linked(crash, symptom) or copies.hidden_error(crash, symptom, package)

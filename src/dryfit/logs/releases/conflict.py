@@ -19,6 +19,7 @@ class Crash:
     frames: list[Frame]
     cause: Cause  # that the log's signatures give
     running: RunningReleases
+    programs: tuple[str, ...] = ()  # the packages that a text without a traceback names, the likeliest first
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ from dryfit.catalog.history import history
 from dryfit.core.report import Fix
 from dryfit.core.text import Text
 from dryfit.logs.releases.conflict import Crash, ReleaseAnswer
+from dryfit.logs.releases.providers import Supply
 from dryfit.logs.releases.running import RunningReleases
 from dryfit.logs.releases.symptoms import AbsentName, Symptom
 
@@ -48,6 +49,22 @@ def hidden_error(crash: Crash, symptom: AbsentName, package: str) -> ReleaseAnsw
     return ReleaseAnswer(
         confidence="possible", message=message, advice=(Fix(show), _restart(package)), packages=(package,)
     )
+
+
+def before_history(crash: Crash, symptom: Symptom, supply: Supply) -> ReleaseAnswer | None:
+    """Even the oldest release in the index has the name, and nothing says which one ran."""
+    known = supply.home
+    is_there = supply.works(known.package, known.versions[0]) and "_" in symptom.name.strip("_")
+    if crash.frames or crash.running.is_stated(known.package) or not is_there:
+        return None
+    message = Text(
+        "{package} has had {name} since {first} or before, so it is older than that, or other code has replaced it",
+        package=known.package,
+        name=symptom.name,
+        first=known.versions[0],
+    )
+    upgrade = Fix(Text("upgrade {package}", package=known.package))
+    return ReleaseAnswer(confidence="possible", message=message, advice=(upgrade,), packages=(known.package,))
 
 
 def other_copy(crash: Crash) -> ReleaseAnswer | None:

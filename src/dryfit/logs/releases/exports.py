@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 
 from dryfit.catalog.history import history, modules_of
+from dryfit.catalog.manifests import manifests
 from dryfit.core.report import Fix
 from dryfit.core.text import Text
 from dryfit.logs.releases.conflict import Crash, ReleaseAnswer
 from dryfit.logs.releases.providers import LIBRARIES, Supply
 from dryfit.logs.releases.running import RunningReleases
-from dryfit.logs.releases.symptoms import AbsentName
+from dryfit.logs.releases.symptoms import AbsentName, Symptom
 
 _UNDEFINED = re.compile(r"^\W*NameError: name \W?(\w+)\W? is not defined")
 
@@ -49,6 +50,26 @@ def undefined_name(crash: Crash) -> ReleaseAnswer | None:
         message=Text("{name} belongs to {package}, and has not been imported", name=name, package=package),
         advice=(imported,) if crash.frames else (imported, install),
         name=name,
+    )
+
+
+def renamed_package(crash: Crash, symptom: Symptom) -> ReleaseAnswer | None:
+    """Code imports a name from a package by the name that the package used to have."""
+    if not isinstance(symptom, AbsentName) or symptom.is_module:
+        return None
+    old = symptom.module.partition(".")[0]
+    manifest = next((each for each in manifests() if old in each.old_modules), None)
+    known = history(manifest.package or "") if manifest else None
+    if known is None or old in (place.module.partition(".")[0] for place in crash.running.places):
+        return None
+    homes = known.definers(symptom.name, known.newest)
+    advice = [Text("get the newest version of this script or notebook, and of {package}", package=known.package)]
+    advice += [Text("write `from {module} import {name}`", module=home, name=symptom.name) for home in homes[:1]]
+    return ReleaseAnswer(
+        message=Text("the code imports {old}, which is now called {package}", old=old, package=known.package),
+        advice=tuple(map(Fix, advice)),
+        packages=(known.package,),
+        name=symptom.name,
     )
 
 

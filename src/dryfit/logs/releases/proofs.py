@@ -18,6 +18,7 @@ from dryfit.logs.releases.conflict import Crash, ReleaseAnswer
 from dryfit.logs.releases.copies import mixed_files
 from dryfit.logs.releases.providers import NeighbourSupply, Supply, find_supplies, required_name
 from dryfit.logs.releases.symptoms import AbsentAttribute, AbsentName, RefusedCall, Symptom
+from dryfit.logs.releases.unplaced import past_users
 from dryfit.logs.releases.users import (
     UseSite,
     base_methods,
@@ -33,6 +34,7 @@ from dryfit.readers.linking.renames import config_field, config_of, new_keyword
 from dryfit.readers.linking.turns import Turns, find_turns
 from dryfit.readers.pins.installed import LAST_RESORT
 
+_LONG_NAME = 5  # words
 _MOST_SUPPLIES = 5  # packages that have a class of the same name
 
 
@@ -131,13 +133,17 @@ class Proof:
                 last_resorts=() if self.is_own else (remove,),
             )
         if site is None or site.known is supplied.known:
+            if self.caller is None and not supplied.later and (outdated := self._outdated_user(supplied)):
+                return outdated
             user = site.known.package if site else self._caller_package()
             answer = self._answer(user, provider, [supplied])
             # Without a traceback, a constructor's keyword or an import is most often the reader's own.
             is_method = isinstance(self.symptom, RefusedCall) and self.symptom.function != "__init__"
             is_typed = self.caller is None and supplied.earlier and not is_method
             update = Fix(Text("update the code that uses {name}", name=self.symptom.name))
-            answer = replace(answer, last_resorts=(update,)) if supplied.earlier and not user else answer
+            if user and user not in (provider, REMOTE_CODE):
+                update = Fix(Text("upgrade {package}", package=user))
+            answer = replace(answer, last_resorts=(update,)) if supplied.earlier and user != provider else answer
             return replace(answer, advice=tuple(self._new_name(supplied))) if is_typed else answer
         careless = partial(site.is_careless, self.symptom)
         version = self.running.settle(site.known, careless) or self.running.version(site.known)
@@ -145,6 +151,16 @@ class Proof:
         if used is None:
             return self._answer(site.known.package, provider, [supplied], dated_turns(site, version, supplied))
         return self._answer(site.known.package, provider, [supplied, used.meeting(supplied)])
+
+    def _outdated_user(self, supplied: Turns) -> ReleaseAnswer | None:
+        """The name is gone, and a program that the text names used it until one of its releases."""
+        provider = supplied.known.package
+        for known, last in past_users(self.crash, self.symptom, provider):
+            later, stated = known.versions[known.versions.index(last) + 1], self.running.stated.version(known.package)
+            if not (stated and stated >= later):
+                upgrade = Text("upgrade {package} to {later} or later", package=known.package, later=later)
+                return replace(self._answer(known.package, provider, [supplied]), advice=(Fix(upgrade),))
+        return None
 
     def _is_library_code(self, site: UseSite) -> bool:
         definition = site.definition(self.running.version(site.known))
@@ -172,8 +188,8 @@ class Proof:
         if self.place:
             return self.place.package
         file = self.caller.file if self.caller else ""
-        installed = re.search(r"-packages/(\w+)/", file)
-        return package_of(installed[1]) or installed[1] if installed else REMOTE_CODE if REMOTE_CODE in file else ""
+        installed = self.caller.installed_in if self.caller else ""
+        return package_of(installed) or installed if installed else REMOTE_CODE if REMOTE_CODE in file else ""
 
     def _answer(
         self, user: str | None, provider: str | None, proven: Sequence[Turns], dated: Turns | None = None
@@ -220,7 +236,9 @@ class Proof:
             if imported and symptom.is_module:
                 old = imported[1]  # the module is gone, and what was taken from it may be elsewhere
             homes = known.definers(old, version)
-            new = f"{homes[0]}.{old}" if len(homes) == 1 else ""
+            is_moved = len(homes) == 1 and (not old.isalpha() or not old.islower())  # a plain word has namesakes
+            new = f"{homes[0]}.{old}" if is_moved else ""
+            new = new or _successor(old, supply.names(package, version), supply.names(package, known.versions[0]))
         elif isinstance(symptom, RefusedCall) and symptom.keyword:
             older = supply.names(package, next(iter(turns.sample), turns.earlier))
             new = new_keyword(old, supply.names(package, version), older, supply.decorators(package, turns.earlier))
@@ -234,6 +252,14 @@ class Proof:
         """Whether the release that is said to have run does have the name."""
         home = self.supply.home if self.supply else None
         return bool(self.supply and home and self.supply.holds(home.package, self.running.version(home)))
+
+
+def _successor(old: str, names: Sequence[str], oldest: Sequence[str]) -> str:
+    """The one newer name that differs from a long name in a single inner word."""
+    words = old.split("_")
+    others = (name.split("_") for name in set(names) - set(oldest) if len(words) >= _LONG_NAME)
+    alike = [each for each in others if len(each) == len(words) and sum(map(str.__ne__, each, words)) == 1]
+    return "_".join(alike[0]) if len(alike) == 1 and (alike[0][0], alike[0][-1]) == (words[0], words[-1]) else ""
 
 
 def undeclared_import(proof: Proof) -> ReleaseAnswer | None:

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from packaging.version import Version
 
 from dryfit.catalog.history import history, indexed_packages, package_of
-from dryfit.catalog.history.outline import CALL, DOUBLE_STAR, STAR, Parameters, Use
+from dryfit.catalog.history.outline import ATTRIBUTE, CALL, DOUBLE_STAR, STAR, Parameters, Use
 from dryfit.catalog.history.package import History
 from dryfit.catalog.manifests import core_packages
 from dryfit.logs.frames import Frame
@@ -57,6 +57,14 @@ class Supply:
         """A class that is newer than the name's removal never had it, but its base class did."""
         inherited = ((history(each.module.package), each.name) for each in self._classes if each.name != self.holder)
         return [Supply(self.symptom, self.running, known, name) for known, name in inherited if known]
+
+    def setter(self) -> History | None:
+        """The package of the holder or base class that sets the attribute on `self`, in the release that ran."""
+        for each in reversed(self._classes):
+            kinds = {binding.kind for binding in each.definition.bindings if binding.name == self.symptom.name}
+            if kinds == {ATTRIBUTE}:
+                return history(each.module.package)
+        return None
 
     def holds(self, package: str, version: Version) -> bool | None:
         """Whether the name is there or the call binds, with one package in another release. None if not known."""
@@ -147,6 +155,18 @@ def find_supplies(symptom: Symptom, running: RunningReleases, caller: Frame | No
     if caller is None and not is_defined and isinstance(symptom, AbsentAttribute) and (base := history(BASE_PACKAGE)):
         inherited = (names for suffix, names in _BASES.items() if symptom.owner.endswith(suffix))
         yield from (Supply(symptom, running, base, name) for name in next(inherited, ()))
+    if not is_defined and isinstance(symptom, AbsentAttribute) and (trainer := base_trainer(symptom.owner)):
+        supply, home = Supply(symptom, running, *trainer), trainer[0]
+        # A subclass can lack a name for reasons of its own, so with a traceback no older release is assumed.
+        if trainer[1] != symptom.owner and (caller is None or supply.fails(home.package, running.version(home))):
+            yield supply
+
+
+def base_trainer(name: str) -> tuple[History, str] | None:
+    """The library's trainer that a class is, or is named after: `MyGRPOTrainer` extends `GRPOTrainer`."""
+    libraries = [known for known in map(history, LIBRARIES if name.endswith("Trainer") else ()) if known]
+    endings = (name[start:] for start, letter in enumerate(name) if letter.isupper())
+    return next(((known, ending) for ending in endings for known in libraries if known.definers(ending)), None)
 
 
 def _holder_names(symptom: AbsentAttribute | RefusedCall, caller: Frame | None) -> list[str]:

@@ -12,7 +12,7 @@ from dryfit.catalog.history import history
 from dryfit.catalog.history.outline import CALL, DOUBLE_STAR, IMPORT, STAR, Outlined, Use
 from dryfit.catalog.history.package import History
 from dryfit.logs.releases.places import LibraryFrame, bare
-from dryfit.logs.releases.providers import BASE_PACKAGE, takes
+from dryfit.logs.releases.providers import BASE_PACKAGE, base_trainer, takes
 from dryfit.logs.releases.running import RunningReleases, day
 from dryfit.logs.releases.symptoms import AbsentAttribute, AbsentName, RefusedCall, Symptom
 from dryfit.readers.linking.turns import Turns, find_turns
@@ -49,8 +49,12 @@ class UseSite:
         return bool(definition and any(keyword in use.names for use in definition.uses))
 
     def is_careless(self, symptom: Symptom, version: Version) -> bool:
-        """Whether the release has such a use with no test or `try` around it."""
-        return any(not any(map(_CAREFUL.search, use.guard)) for use in self.uses(symptom, version))
+        return any(is_careless(use, symptom) for use in self.uses(symptom, version))
+
+
+def is_careless(use: Use, symptom: Symptom) -> bool:
+    """Whether a use could end in the symptom, and has no test or `try` around it."""
+    return _may_cause(use, symptom) and not any(map(_CAREFUL.search, use.guard))
 
 
 def _may_cause(use: Use, symptom: Symptom) -> bool:
@@ -105,6 +109,8 @@ def dated_turns(site: UseSite, version: Version, supplied: Turns) -> Turns:
 def base_methods(call: RefusedCall, site: UseSite | None, running: RunningReleases) -> Iterator[UseSite]:
     """The methods of a library that the refusing function may override, or replace under a longer name."""
     scopes = [(site.known, site.module, site.name.rpartition(".")[0])] if site and "." in site.name else []
+    if not site and (trainer := base_trainer(call.owner)) and trainer[1] != call.owner:
+        scopes += [(trainer[0], module, trainer[1]) for module in trainer[0].definers(trainer[1])]
     if (base := history(BASE_PACKAGE)) and (not site or site.known is not base):
         scopes.append((base, *_BASE_TRAINER))
     for known, module, owner in scopes if call.function != "__init__" else ():
@@ -112,7 +118,8 @@ def base_methods(call: RefusedCall, site: UseSite | None, running: RunningReleas
         for name in outline.definitions if outline else ():
             scope, _, method = name.rpartition(".")
             is_renamed = not call.owner and "_" in method.strip("_") and call.function.endswith(f"_{method}")
-            is_near = bool(site and site.known is known) or call.owner.endswith("Trainer")
+            is_unplaced = not (site or call.owner or running.places) and "_" in method.strip("_")
+            is_near = bool(site and site.known is known) or call.owner.endswith("Trainer") or is_unplaced
             if scope == owner and (is_renamed or (method == call.function and is_near)):
                 yield UseSite(known, module, name)
 
