@@ -56,6 +56,7 @@ class ModelSpec:
     resized_rows: Setting[int] = TO_TOKENIZER
     resize_multiple: int = 1  # that size is rounded up to a multiple of this
     pad_token: Setting[str] = UNKNOWN  # that the job gives the tokenizer
+    replaced_template: str | None = None  # the model's own chat template, where the job gave its tokenizer another
     pads_with_eos: bool = True  # where the tokenizer has no pad token
 
     @property
@@ -122,6 +123,7 @@ class Sequences:
     positions_restart: bool = False  # in a packed row, each record counts its positions from 0
     shares_attention: bool = False  # the job asks for packing in which records attend to each other
     shifted: bool = False  # a row's last token is only a label, and takes no position
+    rows_of_a_record: int = 1  # in a batch, apart from the two of a pair
     may_shorten: bool = True  # a lower `max_length` may be offered to save memory
     padding: Literal["longest", "max_length", "none"] = "longest"
 

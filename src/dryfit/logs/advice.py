@@ -43,11 +43,13 @@ def with_general_advice(finding: Finding, log: str) -> Finding:
     return replace(finding, fixes=(*(Fix(fix) for entry in fitting for fix in entry.fixes), *finding.fixes))
 
 
-def beside_history(advised: Finding, answered: Finding) -> Finding:
+def beside_history(advised: Finding, answered: Finding, entry: PlaceAdvice) -> Finding:
     """Keep advice for this very error beside what the release history infers. Exact pins stay first."""
     if any(fix in answered.fixes for fix in advised.fixes):
         return answered
     has_pins = any(fix.requirements for fix in answered.fixes)
+    if entry.means and "==" in entry.fixes[0] and not (entry.after_pins or entry.is_a_guess):  # it knows the release
+        return replace(advised, fixes=(*advised.fixes, *(fix for fix in answered.fixes if fix.requirements)))
     return replace(answered, fixes=(*answered.fixes, *advised.fixes)) if has_pins else advised
 
 

@@ -114,7 +114,7 @@ def _refined(finding: Finding, case: Case) -> Finding:
         return known
     answered = with_releases(finding, case)
     if entry and answered.confidence != "certain":
-        return advice.beside_history(advised, answered)
+        return advice.beside_history(advised, answered, entry)
     return updating.with_update(answered, case)
 
 

@@ -19,6 +19,7 @@ from dryfit.logs.frames import spell
 from dryfit.logs.programs import named_in
 
 _REFUSED = re.compile(r"(?:unrecognized arguments|not used by the \w+|remaining_argv):(.*)")
+_EXTRA_KEY = re.compile(r"(?m)^([\w.]{1,80})\n +(?:Extra inputs are|extra fields) not permitted")
 _FLAG = re.compile(r"(?<![\w-])--([A-Za-z][\w-]{0,60})")
 _KEY = re.compile(r"['\"]([A-Za-z]\w{0,60})['\"]")
 _PROGRAM = re.compile(r"[\w./\\-]{1,200}\.(?:py|sh|ya?ml)\b")
@@ -30,6 +31,8 @@ def refused_flags(finding: Finding, case: Case) -> Finding:
     headline = case.root.event.headline
     if choice := _CHOICE.search(headline):
         return _with_choice(finding, *choice.groups())
+    if "validation error" in headline and (keys := _EXTRA_KEY.findall(case.root.event.message)):
+        return _with_extra_keys(finding, keys, headline.rpartition(" ")[2])
     if not (refused := _REFUSED.search(headline)):
         return finding
     are_keys = "Some keys" in headline
@@ -42,6 +45,14 @@ def refused_flags(finding: Finding, case: Case) -> Finding:
     fixes = tuple(dict.fromkeys(_fixes(names, case)))[:2]
     facts = {**finding.facts, "flag": spelled[0]}
     return replace(finding, message=message, facts=facts, fixes=(*fixes, *finding.fixes))
+
+
+def _with_extra_keys(finding: Finding, keys: list[str], section: str) -> Finding:
+    """For the keys that pydantic refuses in a section of a config."""
+    listed = ", ".join(dict.fromkeys(keys[:_MAX_FLAGS]))
+    message = Text("{section} does not take {listed}", section=section, listed=listed)
+    remove = Text("remove {listed} from the config, or install the release that it was written for", listed=listed)
+    return replace(finding, message=message, facts={**finding.facts, "flag": keys[0]}, fixes=(Fix(remove),))
 
 
 def _fixes(names: list[str], case: Case) -> Iterator[Fix]:

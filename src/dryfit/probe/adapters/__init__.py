@@ -14,7 +14,7 @@ REHEARSAL_PARTS = (
     ("paddlenlp.transformers.tokenizer_utils_base", "paddlenlp.watch_tokenizers"),
     ("paddlenlp.transformers.model_utils", "paddlenlp.substitute_models"),
     ("paddlenlp.generation.utils", "paddlenlp.take_prompts"),
-    ("pytorch_lightning.strategies.deepspeed", "lightning.map_deepspeed"),
+    ("pytorch_lightning", "lightning.map_deepspeed"),
     ("sys", "unsloth.stand_in"),
     ("lightning.pytorch.trainer.connectors.accelerator_connector", "lightning.map_connector"),
     ("pytorch_lightning.trainer.connectors.accelerator_connector", "lightning.map_connector"),

@@ -47,11 +47,12 @@ def count_steps(module: Any) -> None:
         return original(self, *args, **kwargs)
 
 
-def map_deepspeed(module: Any) -> None:
+def map_deepspeed(lightning: Any) -> None:
     """Let Lightning 1 run DeepSpeed itself: scripts of that time edit `trainer.strategy.config`."""
-    package = module.__name__.partition(".")[0]
-    if import_module(f"{package}.__version__").version.startswith("1."):
-        hooks.patch(module, "CUDAAccelerator", import_module(f"{package}.accelerators.cpu").CPUAccelerator)
+    package = lightning.__name__
+    if lightning.__version__.startswith("1.") and hasattr(lightning, "strategies"):  # from 1.6
+        strategy, cpu = map(import_module, (f"{package}.strategies.deepspeed", f"{package}.accelerators.cpu"))
+        hooks.patch(strategy, "CUDAAccelerator", cpu.CPUAccelerator)
         _with_deepspeed.add(package)
 
 

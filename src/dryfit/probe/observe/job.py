@@ -77,6 +77,8 @@ def _write(
             _dump(content, os.path.join(folder, MODEL, f"{name}.json"))
     if tokenizer is not None:
         hooks.attempt("the job's tokenizer", _save_tokenizer, tokenizer, os.path.join(folder, TOKENIZER))
+        with suppress(OSError):  # it names the other tokens at which generation stops
+            shutil.copy(os.path.join(folder, MODEL, "generation_config.json"), os.path.join(folder, TOKENIZER))
     _dump({**job, "places": dict(places or {})}, os.path.join(folder, JOB))
 
 

@@ -52,6 +52,18 @@ class LabelUse:
             return {}
         return {**masking, "scored": True, "ignored": [ignored]} if ignored >= 0 else {**masking, "scored": True}
 
+    def pulled(self, targets: Any) -> Facts:
+        """What the targets of all positions show. A loss may give whole rows no weight, and those show nothing."""
+        live = (targets >= 0).any(1)
+        for handed, attended in reversed(self._handed):
+            if handed.shape != targets.shape or attended is None or not (~attended)[live].any():
+                continue
+            for first, used in ((1, targets[:, :-1]), (0, targets)):
+                facts = _masking(handed[live, first:], attended[live, first:], used[live], IGNORED)
+                if facts is not None:
+                    return {**facts, "scored": True}
+        return {}
+
     def called(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Facts:
         """What a call of the model with labels shows."""
         labels, ids = kwargs["labels"], kwargs.get("input_ids", args[0] if args else None)
@@ -72,16 +84,13 @@ class LabelUse:
         """How `labels` were made of a batch's by writing `mask`, with at most the first left out. None if not so."""
         found = None
         for handed, attended in reversed(self._handed):
-            for first in (0, 1):
+            for first in (first for first in (0, 1) if handed[:, first:].numel() == labels.numel()):
                 own = handed[:, first:]
-                if own.numel() != labels.numel():
-                    continue
                 used = labels.reshape(own.shape).to(own.device)
-                changed = used != own
-                if not changed.any():
+                if bool((used == own).all()):
                     return {}
-                if found is None and attended is not None and (used[changed] == mask).all() and (used != mask).any():
-                    found = _described(own, changed, attended[:, first:])
+                if found is None and attended is not None:
+                    found = _masking(own, attended[:, first:], used, mask)
         return found
 
 
@@ -95,8 +104,11 @@ def collated(rows: Sequence[Any], batch: Any) -> Facts:
     return {"unmasked": True} if had_prompts and starts and all(start in ([0], [1]) for start in starts) else {}
 
 
-def _described(labels: Any, masked: Any, attended: Any) -> Facts:
-    """The facts of a loop that has `masked` some of a batch's `labels`."""
+def _masking(labels: Any, attended: Any, used: Any, mask: int) -> Facts | None:
+    """The facts of a loop that made `used` by writing `mask` over some of a batch's `labels`. None if it did not."""
+    masked = used != labels
+    if not ((used[masked] == mask).all() and (used != mask).any()):
+        return None
     facts: Facts = {}
     if (masked & ~attended).any():
         facts["masks_padding"] = True

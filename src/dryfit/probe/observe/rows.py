@@ -12,7 +12,7 @@ import json
 import os
 from array import array
 from binascii import b2a_base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from operator import eq
@@ -70,6 +70,10 @@ class RowWriter:
         """Learn from a cross entropy over all of `targets` but those that equal `ignored`."""
         self.note(**hooks.attempt("rows", self._labels.scored, targets, ignored) or {})
 
+    def pulled(self, targets: Callable[[], Any]) -> None:
+        """Learn from the token towards which the loss pulled each position's logits."""
+        self.note(**hooks.attempt("rows", lambda: self._labels.pulled(targets())) or {})
+
     def note(self, **facts: Any) -> None:
         """Add to what is known of the dataset."""
         if any(self.facts.get(key) != value for key, value in facts.items()):
@@ -101,6 +105,8 @@ class RowWriter:
                 facts["shifted"] = True
             if "side" in first:
                 self._pairs += 1
+            elif more and all(len(row) == 1 for row in rows):
+                facts["rows_of_a_record"] = max(len(rows), facts.get("rows_of_a_record", 1))
             elif more:
                 facts["packed"] = True
         self.count += len(grouped)

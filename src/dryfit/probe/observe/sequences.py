@@ -68,7 +68,7 @@ def fields(batch: Any) -> dict[str, Any]:
     if isinstance(batch, (list, tuple)):
         named = {f"batch[{place}]": part for place, part in enumerate(batch)}
         inner = next((fields(part) for part in batch if isinstance(part, Mapping)), None)
-        return inner or named
+        return {**inner, **{key: part for key, part in named.items() if hasattr(part, "shape")}} if inner else named
     names = getattr(batch, "__dict__", None) or getattr(batch, "__slots__", ())
     return {name: getattr(batch, name, None) for name in names}
 

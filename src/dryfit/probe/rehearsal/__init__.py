@@ -32,6 +32,7 @@ _PARTS = (
     ("torch.distributed.fsdp._fully_shard._fsdp_api", "fsdp.map_version_2"),
     ("accelerate.utils.dataclasses", "fsdp.map_plugin"),
     ("deepspeed", "engines.map_initialize"),
+    ("deepspeed.accelerator.cpu_accelerator", "engines.count_devices"),
     ("deepspeed.ops.adam", "engines.replace_adam"),
     ("accelerate.commands.launch", "launchers.reduce_accelerate"),
     ("accelerate.state", "engines.map_accelerate"),

@@ -74,6 +74,12 @@ def skip_shared_memory_op(comm: Any) -> None:
     hooks.patch(comm, "build_shm_op", lambda: None)  # an optional speed-up that takes over a minute to compile
 
 
+def count_devices(module: Any) -> None:
+    """Some releases count a CPU's devices with `numactl`, which a machine with GPUs need not have."""
+    if "LOCAL_RANK" in os.environ:
+        hooks.patch(module.CPU_Accelerator, "device_count", lambda _: current().ranks)
+
+
 def map_initialize(deepspeed: Any) -> None:
     @around(deepspeed, "initialize")
     def initialize(original: Any, args: Any = None, *rest: Any, **kwargs: Any) -> Any:

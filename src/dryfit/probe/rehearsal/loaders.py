@@ -245,7 +245,7 @@ def _first_batches(
             substituted("epoch", rows or "")
             return
         epoch.hand_out(batch)
-        if limits.ids and not current().compare:
+        if limits.ids and not (current().compare or current().uncut):
             batch = shorten(batch, 0 if current().resume else number, limits.media_ids)
         yield batch
 

@@ -39,6 +39,8 @@ def watch(torch: Any) -> None:
             _state.depth -= 1
         if _state.call and isinstance(module, torch.nn.Embedding) and args and args[0] is _state.call.ids:
             _state.call.embedded = output
+        if not _state.depth and _state.call and _state.call.model is module and torch.is_grad_enabled():
+            hooks.attempt("the loss", _follow_gradient, _state.call, output)
         return output
 
     @around(torch.nn.functional, "cross_entropy")
@@ -49,6 +51,7 @@ def watch(torch: Any) -> None:
         if is_on_all and (writer := loaders.latest.writer):
             writer.scored(given["target"], given.get("ignore_index", IGNORED))
         if _state.call and loss.requires_grad and current().group == 1:  # a rank of a group holds a piece of each row
+            _state.call.is_scored |= is_on_all
             hooks.attempt("the loss", _scored, _state.call, given, is_on_all)
         return loss
 
@@ -62,12 +65,38 @@ def ids_of(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     return ids if is_ids and any(isinstance(each, torch.nn.Embedding) for each in model.modules()) else None
 
 
+def logits_of(model: Any, ids: Any, output: Any) -> Any:
+    import torch
+
+    named = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", None)
+    sizes = {each.num_embeddings for each in model.modules() if isinstance(each, torch.nn.Embedding)}
+    each: Any
+    for each in (named, *(output if isinstance(output, (tuple, list)) else [output])):
+        fits = torch.is_tensor(each) and each.ndim == 3 and each.shape[:2] == ids.shape and each.requires_grad
+        if fits and each.shape[2] > ids.max() and (each is named or each.shape[2] in sizes):
+            return each
+    return None
+
+
+def targets_of(gradient: Any) -> Any:
+    """The gradient of the logits is `weight * (softmax - one hot)`, so its largest entry is at the target."""
+    size, targets = gradient.abs().max(-1)
+    return targets.masked_fill(size == 0, IGNORED)
+
+
+def _follow_gradient(call: Any, output: Any) -> None:
+    """Learn which labels a loss of any form uses, such as one that gathers log-probabilities or has a mask."""
+    writer, logits = loaders.latest.writer, logits_of(call.model, call.ids, output)
+    if writer and logits is not None:
+        logits.register_hook(lambda gradient: None if call.is_scored else writer.pulled(lambda: targets_of(gradient)))
+
+
 def _entered(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     ids = ids_of(model, args, kwargs)
     if ids is not None:
         mask = kwargs.get("attention_mask")
         mask = mask if getattr(mask, "shape", None) == ids.shape else None
-        _state.call = SimpleNamespace(model=model, ids=ids, mask=mask, embedded=None, is_written=False)
+        _state.call = SimpleNamespace(model=model, ids=ids, mask=mask, embedded=None, is_written=False, is_scored=False)
         generators.trains_on(ids)
         _note_unread(ids)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 import traceback
 from functools import wraps
@@ -11,6 +12,7 @@ from typing import Any, Callable, NoReturn
 
 from .. import frames, hooks, records
 
+_FOR_CPUS = re.compile(r"/cpu_accelerator\.py|/accelerators/cpu\.py|/op_builder/cpu/")  # code that no GPU job runs
 _said: set[tuple[str, ...]] = set()
 
 
@@ -76,7 +78,8 @@ def record_failure() -> None:
     error = getattr(sys, "last_value", None)
     if error is None or type(error).__name__ in ("ChildFailedError", "CalledProcessError"):  # a launcher's
         return
-    last = traceback.extract_tb(error.__traceback__)[-1:]
+    stack = traceback.extract_tb(error.__traceback__)
+    last = stack[-1:]
     code = "".join(frame.line or "" for frame in last)
     # A call that a wrapper only passes on fails as it would have without the wrapper.
     ours = (
@@ -86,4 +89,6 @@ def record_failure() -> None:
     while error is not None and len(chain) < 5:
         chain.append(f"{type(error).__name__}: {str(error).strip()[:2000]}")
         error = error.__cause__
-    records.write("failed", chain=chain, code=code, ours=ours)
+    records.write(
+        "failed", chain=chain, code=code, ours=ours, for_cpu=any(_FOR_CPUS.search(at.filename) for at in stack)
+    )

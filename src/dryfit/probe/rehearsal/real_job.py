@@ -32,6 +32,7 @@ _asked: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictiona
 _replaced: dict[str, tuple[Any, Any]] = {}  # a Trainer argument's real value, and what stands in for it
 _loader_places: dict[int, Any] = {}  # by the id of the dataset, as accelerate makes a new loader for it
 _tokenizers: list[tuple[Any, Any]] = []
+_templates: dict[int, Any] = {}  # with which each was loaded, by its id
 _ran: list[Any] = []  # models, outermost first
 _searched: set[str] = set()  # the user's files
 _parts: set[int] = set()  # the ids of their modules
@@ -169,7 +170,14 @@ def watch_torch(torch: Any) -> None:
 
 
 def watch_tokenizers(module: Any) -> None:
-    _after(module.PreTrainedTokenizerBase, "__init__", lambda made, *a, **k: _tokenizers.append((made, here())))
+    def made(tokenizer: Any, *args: Any, **kwargs: Any) -> None:
+        # A fast tokenizer may be converted from a slow one, which the script never gets.
+        if _tokenizers and tokenizer.is_fast and not _tokenizers[-1][0].is_fast and _tokenizers[-1][1] == here():
+            _tokenizers.pop()
+        _tokenizers.append((tokenizer, here()))
+        _templates[id(tokenizer)] = getattr(tokenizer, "chat_template", None)
+
+    _after(module.PreTrainedTokenizerBase, "__init__", made)
 
 
 def watch_adapters(module: Any) -> None:
@@ -304,6 +312,9 @@ def _write() -> None:
         real["arguments"] = {name: pair[0] for name, pair in _replaced.items() if arguments.get(name) == pair[1]}
         real["optimizer"] = {} if _live.own_optimizer else {"class": None}
     tokenizer, places["tokenizer"] = _tokenizer(core)
+    loaded = _templates.get(id(tokenizer))
+    if isinstance(loaded, str) and loaded != tokenizer.chat_template:
+        real["tokenizer"] = {"replaced_template": loaded}
     if asked and tokenizer is not None:
         before, after = (each.get("vocab_size") or 0 for each in (asked["config"], real["model"]["config"]))
         real["model"]["added_tokens"] = tokenizer.convert_ids_to_tokens(list(range(before, min(after, len(tokenizer)))))

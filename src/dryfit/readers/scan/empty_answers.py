@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 EMPTY_ANSWER = Fault("dataset-schema", Text("the answer is empty"))
 
 _QUESTION, _ANSWER = "Qzqx", "Azqx"
-_HEADING = re.compile(r"### ?(Response|Answer|Assistant):\Z")
+_HEADING = re.compile(r"(### ?(Response|Answer)|(?<![A-Za-z])(Assistant|ASSISTANT)|<\|\w+\|>):\Z")
+# A script may put each answer into a turn of its own, with the turn's opening.
+_BARE_TURN = re.compile(r"\s*(<\|\w+\|>\s*)+(user|assistant)(\s*<\|\w+\|>)*\s*")
 _SPELLED_END = re.compile(r"(?i)\s*(</s>|<\W?\w*(eo[sdt]|end)\w*\W?>)\s*")
 _SPELLED = 16  # tokens, more than such a marker takes
 _WORD, _BLANK, _OPENS = range(3)  # a token that opens may be the last one before an answer
@@ -41,7 +43,7 @@ class _Kinds(dict[int, int]):
     def __missing__(self, token: int) -> int:
         text = self._tokenizer.decode([token]) if token >= 0 else ""
         if word := text.strip():
-            kind = _OPENS if word == ":" or self._opening.endswith(word) else _WORD
+            kind = _OPENS if word.endswith(":") or self._opening.endswith(word) else _WORD
         else:  # a decoder may strip a lone space, and an id that the tokenizer lacks has no text either
             kind = _BLANK if text or (token >= 0 and self._tokenizer.piece(token) == "▁") else _WORD
         self[token] = kind
@@ -82,7 +84,8 @@ class EmptyAnswers:
         ids, mark = parts[-1]
         if mark and len(parts) > 1 and len(ids) <= _SPELLED:
             words = [token for token in ids if self._kinds[token] != _BLANK]
-            if len(words) > 1 and min(words) >= 0 and _SPELLED_END.fullmatch(self._tokenizer.decode(words)):
+            text = self._tokenizer.decode(words) if len(words) > 1 and min(words) >= 0 else ""
+            if _SPELLED_END.fullmatch(text) or _BARE_TURN.fullmatch(text):
                 return True
         return (len(ids) < 2 or self._kinds[ids[-2]] != _WORD) and self._is_empty(parts)
 

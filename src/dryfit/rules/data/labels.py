@@ -54,6 +54,8 @@ def _faults(data: Scanned) -> Iterator[Outcome]:
         has_other_uses = data.scan.pretokenized and tokenizer.bos_id in (tokenizer.pad_id, *tokenizer.stop_ids)
         if data.count(BOS_TWICE) > 0.9 * data.scan.records * has_other_uses:
             yield _bos_twice(data, tokenizer)
+        elif data.scan.pretokenized and _answers_start_with_bos(data, tokenizer):
+            yield _bos_in_answers(data, tokenizer)
         if ends:
             yield from _endings(data, tokenizer)
 
@@ -146,6 +148,38 @@ def _bos_twice(data: Scanned, tokenizer: Tokenizer) -> Finding:
     )
 
 
+def _answers_start_with_bos(data: Scanned, tokenizer: Tokenizer) -> bool:
+    """Whether each sampled row has a BOS before its prompt, and another before its answer that no template asks for."""
+    bos, own = tokenizer.bos_id, ChatFormat.of(tokenizer)
+    if bos in (None, tokenizer.pad_id, *tokenizer.stop_ids) or (own and (tokenizer.bos or "") in own.opener):
+        return False
+    answers = (next((ids for ids, mark in sample.parts if mark), [None]) for sample in data.scan.samples)
+    starts = zip(data.scan.samples, answers, strict=True)
+    found = [
+        has_masked_prompt(row) and row.ids[0] == bos == answer[0] and not row.parts[0][1] for row, answer in starts
+    ]
+    return bool(found) and all(found)
+
+
+def _bos_in_answers(data: Scanned, tokenizer: Tokenizer) -> Finding:
+    bos = tokenizer.bos
+    return Finding(
+        cause="bos-duplicated",
+        severity="warning",
+        confidence="likely",
+        message=Text("{bos} stands before the prompt, and again before the answer", bos=bos),
+        explanation=Text(
+            "The tokenizer adds one to each text that it gets. The model learns to start answers with it."
+        ),
+        facts={"token": bos},
+        evidence=(
+            at(data.scan.samples[0].place, Text("its answer starts with {bos}", bos=bos)),
+            Evidence.of(data.spec.source),
+        ),
+        fixes=(Fix(Text("tokenize the answer with `add_special_tokens=False`")),),
+    )
+
+
 def _foreign_ending(data: Scanned, tokenizer: Tokenizer) -> str | None:
     """The marker with which the template and the rows end an answer, if the tokenizer only spells it out."""
     own = ChatFormat.of(tokenizer)
@@ -153,6 +187,13 @@ def _foreign_ending(data: Scanned, tokenizer: Tokenizer) -> str | None:
         if tokenizer.token_id(marker) is None and any(text.rstrip().endswith(marker) for text in data.texts):
             return marker
     return None
+
+
+def _rows_are_whole(data: Scanned) -> bool:
+    """Whether no record is cut into several rows. It may have one for each answer, if each has its prompt."""
+    scan, lacking = data.scan, data.scan.faults.get(EOS_MISSING)
+    is_rule = bool(lacking and lacking.count >= 0.9 * scan.rows)
+    return scan.rows == scan.records or (is_rule and all(map(has_masked_prompt, scan.samples)))
 
 
 def _only_padded_rows_have_eos(data: Scanned) -> bool:
@@ -169,7 +210,7 @@ def _endings(data: Scanned, tokenizer: Tokenizer) -> Iterator[Finding]:
     is_pad = tokenizer.pad_id in (None, *tokenizer.stop_ids) or data.context.job.task == "pretrain"
     may_be_documents = data.context.job.task == "pretrain" or data.scan.pretokenized
     # Documents, and the blocks that they are cut into, need no EOS.
-    needs_eos = not may_be_documents or (data.has_written_turns and data.scan.rows == data.scan.records)
+    needs_eos = not may_be_documents or (data.has_written_turns and _rows_are_whole(data))
     # Where EOS pads the rows and is missing from those without padding, the masked ones are that padding.
     lacking = [EOS_MISSING]
     if needs_eos and is_pad and data.scan.pretokenized and _only_padded_rows_have_eos(data):

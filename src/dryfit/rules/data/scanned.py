@@ -17,6 +17,7 @@ from dryfit.readers.scan import Fault, Place, Scan
 from dryfit.readers.scan.result import EXAMPLES, Sample
 from dryfit.readers.tokenizer.formats import has_turns
 from dryfit.rules.data.given_rows import with_endings
+from dryfit.rules.data.sources import are_exchanges, sources_of
 
 _IMAGE_MARKERS = 3  # a masked image has at most a start, a placeholder and an end
 _APPROXIMATE = Text("the framework's template is only approximated")
@@ -71,7 +72,8 @@ class Scanned:
         if self.scan.pretokenized and self.context.job.task == "preference":
             return True  # the sides of a pair are answers, whatever marks them
         if self.scan.pretokenized:
-            found = [has_masked_prompt(s) or has_turns(text) for s, text in zip(samples, self.texts, strict=True)]
+            known = zip(samples, self.texts, are_exchanges(self.texts, sources_of(self.spec)), strict=True)
+            found = [is_exchange or has_masked_prompt(s) or has_turns(text) for s, text, is_exchange in known]
         else:
             found = [any(has_turns(value) for value in s.record.values() if type(value) is str) for s in samples]
         return 2 * sum(found) >= max(len(found), 1)

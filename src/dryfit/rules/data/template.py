@@ -24,6 +24,8 @@ DROPPED = {
 
 def check(data: Scanned) -> Iterator[Outcome]:
     tokenizer = data.context.tokenizer
+    if tokenizer and (replaced := data.context.job.model.replaced_template):
+        tokenizer = tokenizer.with_template(replaced)
     # A model without a template has no chat format. A framework with named templates checks them by name.
     own = ChatFormat.of(tokenizer) if tokenizer and "template" not in data.context.job.options else None
     if own and own.signs and data.scan.samples and data.scan.causal:

@@ -13,20 +13,19 @@ from dryfit.readers.scan.omissions import last_exchange
 from dryfit.readers.scan.result import EXAMPLES, Place
 from dryfit.readers.scan.symptoms import OMITTED
 from dryfit.rules.data.scanned import Scanned, at
+from dryfit.rules.data.sources import OF_THE_ANSWER, SHORTEST, in_letters, letters, sources_of
 from dryfit.rules.data.template import DROPPED
 
 _OF_THE_PROMPT = ("input", "context", "system", "system_prompt")  # other fields may only describe the record
-_OF_THE_ANSWER = ("output", "response", "answer", "completion", "target")
 _OF_A_CHAT: tuple[Content, ...] = ("reasoning", "system")
 _REASONING = re.compile(r"(?i)reasoning|thinking|thought|rationale|(?<![a-z])(cot|think)(?![a-z])")
 _PIECE = 24  # letters, which no other text has by chance
-_SHORTEST = 12
 _FEWEST = 3  # rows
 
 
 def check(data: Scanned) -> Iterator[Finding]:
     """A field, or a part of a conversation, counts if no sampled row has a piece of it."""
-    sources = getattr(data.spec.encoder, "sources", ())
+    sources = sources_of(data.spec)
     if not sources or data.spec.role != "train" or not data.scan.chooses_labels:
         return
     yield from _of_fields(data, sources)
@@ -35,16 +34,16 @@ def check(data: Scanned) -> Iterator[Finding]:
 
 def _of_conversations(data: Scanned, sources: Sequence[Record]) -> Iterator[Finding]:
     exchanges = (last_exchange(chat) for record in sources for chat in record.values() if isinstance(chat, list))
-    chats = [{name: _letters(text) for name, text in exchange.items()} for exchange in exchanges if exchange]
-    chats = [chat for chat in chats if len(chat["question"]) >= _SHORTEST and chat["answer"]]
+    chats = [{name: letters(text) for name, text in exchange.items()} for exchange in exchanges if exchange]
+    chats = [chat for chat in chats if len(chat["question"]) >= SHORTEST and chat["answer"]]
     found = [
         (sample.place, text, chat)
-        for sample, text in zip(data.scan.samples, map(_letters, data.texts), strict=True)
+        for sample, text in zip(data.scan.samples, map(letters, data.texts), strict=True)
         for chat in chats
         if chat["question"] in text and chat["answer"] in text
     ]
     for part in _OF_A_CHAT:
-        due = [(place, text, chat[part]) for place, text, chat in found if len(chat[part]) >= _SHORTEST]
+        due = [(place, text, chat[part]) for place, text, chat in found if len(chat[part]) >= SHORTEST]
         places = list(dict.fromkeys(place for place, _, _ in due))
         if len(places) >= _FEWEST and not any(_has_a_piece(text, own) for _, text, own in due):
             message = Text("the rows lack {part} of their records", part=DROPPED[part])
@@ -53,14 +52,14 @@ def _of_conversations(data: Scanned, sources: Sequence[Record]) -> Iterator[Find
 
 
 def _of_fields(data: Scanned, sources: Sequence[Record]) -> Iterator[Finding]:
-    records = [{name: _letters(text) for name, text in record.items() if isinstance(text, str)} for record in sources]
+    records = in_letters(sources)
     lacking: dict[str, list[Place]] = defaultdict(list)
     used = set()
-    for sample, text in zip(data.scan.samples, map(_letters, data.texts), strict=True):
-        for is_wanted, is_source in ((_is_beside, _is_source), (_OF_THE_ANSWER.__contains__, _repeats_the_prompt)):
+    for sample, text in zip(data.scan.samples, map(letters, data.texts), strict=True):
+        for is_wanted, is_source in ((_is_beside, _is_source), (OF_THE_ANSWER.__contains__, _repeats_the_prompt)):
             record = next((record for record in records if is_source(record, text)), {})
             for name, value in record.items():
-                if is_wanted(name.lower()) and len(value) >= _SHORTEST:
+                if is_wanted(name.lower()) and len(value) >= SHORTEST:
                     if _has_a_piece(text, value) or _is_a_copy(value, record):
                         used.add(name)
                     else:
@@ -72,11 +71,6 @@ def _of_fields(data: Scanned, sources: Sequence[Record]) -> Iterator[Finding]:
             yield _unused(data, name, places)
 
 
-def _letters(text: str) -> str:
-    """Tokenizers and scripts change white space, punctuation and case."""
-    return "".join(filter(str.isalnum, text)).lower()
-
-
 def _is_beside(name: str) -> bool:
     """Whether a field of this name belongs in the row beside the question and the answer."""
     return name in _OF_THE_PROMPT or bool(_REASONING.search(name))
@@ -85,12 +79,12 @@ def _is_beside(name: str) -> bool:
 def _is_source(record: Mapping[str, str], row: str) -> bool:
     """Whether the row holds two other fields whole, such as the question and the answer."""
     held = {text for name, text in record.items() if not _is_beside(name.lower()) and text in row}
-    return sum(len(text) >= _SHORTEST for text in held) >= 2
+    return sum(len(text) >= SHORTEST for text in held) >= 2
 
 
 def _repeats_the_prompt(record: Mapping[str, str], row: str) -> bool:
     """Whether the row holds one field twice and no other: the script took the same field for prompt and answer."""
-    held = {text for text in record.values() if len(text) >= _SHORTEST and text in row}
+    held = {text for text in record.values() if len(text) >= SHORTEST and text in row}
     return len(held) == 1 and row.count(held.pop()) > 1
 
 
@@ -101,11 +95,11 @@ def _has_a_piece(row: str, text: str) -> bool:
 
 def _is_a_copy(text: str, record: Mapping[str, str]) -> bool:
     """Whether the field only holds another in some format, as a ready-made prompt does."""
-    return any(len(other) >= _SHORTEST and other != text and other in text for other in record.values())
+    return any(len(other) >= SHORTEST and other != text and other in text for other in record.values())
 
 
 def _unused(data: Scanned, name: str, places: list[Place]) -> Finding:
-    if name.lower() in _OF_THE_ANSWER:
+    if name.lower() in OF_THE_ANSWER:
         advice = Text("take the answer from `{name}`: the rows hold their prompt twice", name=name)
     elif _REASONING.search(name):
         advice = Text("put `{name}` before the answer, unless the model should answer without reasoning", name=name)

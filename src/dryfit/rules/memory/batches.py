@@ -49,7 +49,7 @@ def fullest(job: Job, size: int, rows: Rows | None) -> Batch:
     """Return the batch of the `size` longest records. Without `rows`, each is as long as the job allows."""
     sequences = job.sequences
     limit = max(0, sequences.max_length.value or 0)
-    count = size * (2 if job.task in ("preference", "reward") else 1)
+    count = size * (2 if job.task in ("preference", "reward") else sequences.rows_of_a_record)
     if rows is None or (limit and sequences.padding == "max_length"):
         longest, tokens, padded = limit, limit * count, rows is not None and (rows.ragged or rows.longest[0] < limit)
     elif limit and sequences.packing.value:

@@ -169,6 +169,7 @@ def _sequences(arguments: Section, data: list[ObservedData]) -> Sequences:
         positions_restart=first.packed,
         # A model that is given the labels shifts them itself.
         shifted=first.shifted and isinstance(encoder, ObservedEncoder) and not encoder.causal,
+        rows_of_a_record=first.rows_of_a_record,
         may_shorten=False,
         padding="max_length" if first.fixed_width and limit.value == first.width else "longest",
     )
@@ -179,6 +180,7 @@ def _model(built: Built, folder: Path) -> ModelSpec:
     return ModelSpec(
         source=model.named("model", model.get("source")),
         tokenizer=tokenizer.named("tokenizer", tokenizer.get("source") if (folder / TOKENIZER).is_dir() else None),
+        replaced_template=tokenizer.get("replaced_template"),
         hub=None,
         dtype=_dtype(built),
         added_tokens=model.named("added tokens", tuple(added)) if (added := model.get("added_tokens")) else UNKNOWN,

@@ -38,6 +38,7 @@ class ObservedData:
     shifted: bool  # a row's last token is only a label
     pairs: bool
     packed: bool
+    rows_of_a_record: int  # the most
     limit: Setting[int] | None  # at which the tokenizer cut texts
 
 
@@ -134,6 +135,7 @@ def _dataset(file: Path, indexes: Sequence[Path]) -> ObservedData:
         shifted=bool(facts.get("shifted")) and not encoder.shifted_twice,
         pairs=bool(facts.get("pairs")),
         packed=bool(facts.get("packed")),
+        rows_of_a_record=max(share.get("rows_of_a_record", 1) for share in shares),
         limit=limit,
     )
 

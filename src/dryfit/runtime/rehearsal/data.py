@@ -29,6 +29,7 @@ _RAISED = {
     "batch": Text("the collator raises {error} on these records together"),
     "stream": Text("the loader raises {error} on the batch that holds it"),
 }
+_LEFT_OVER, _LAST_BATCHES = 0.1, 16  # the share and the rows that a sampler may drop to fill its batches
 _AS_LOADED = Text("Rows are counted as the loader holds them, after any shuffle, filter or packing by the job.")
 
 
@@ -146,6 +147,9 @@ def coverage(result: RunResult) -> Iterator[Outcome]:
             yield Checked(Text("{rows:row(s)} as the model got them", rows=rows), "rows")
         if not data.labelled and result.first("trained") and data.spec.role != "eval":
             yield Skipped(Text("the labels"), Text("the job makes them after the collator, or they are not tokens"))
+        if data.whole and total and total - rows > _LEFT_OVER * total + _LAST_BATCHES:
+            drawn = Text("the job's sampler gave {rows:,} of {total:,} records in one epoch", rows=rows, total=total)
+            yield Skipped(Text("the rest of the dataset"), drawn)
         if not data.whole and result.first("sweep"):
             covered = Text("the first {rows:,} rows were covered", rows=rows)
             if total:

@@ -20,7 +20,8 @@ _CUT_LENGTH = Text("the job relies on a length that the rehearsal cut")
 
 # A path, a flag or a name that another release dropped may hold any word.
 _NAMES = re.compile(
-    r"\S*/\S*|--\S+|(import name|keyword argument|positional argument:|has no attribute) '(?!_cuda|_nccl)\w+'"
+    r"\S*/\S*|--\S+|Trainer\.\w+"
+    r"|(import name|keyword argument|positional argument:|has no attribute) '(?!_cuda|_nccl)\w+'"
 )
 GPU_PACKAGES = (
     "flash_attn|triton|xformers|lmdeploy|liger_kernel|apex|transformer_engine|cupy"
@@ -44,6 +45,7 @@ _CONFINED = re.compile(r"cross-device link|Read-only file system|Value too large
 _HALF = re.compile(r"(?i)\bhalf\b|bfloat16|float16|\b(bf|fp)16\b")
 _NEEDS_QUANTIZED = re.compile(r"(?i)quant|target.modules? (\[\]|set\(\))|specify .?target_modules")
 _SHAPES = re.compile(r"(?i)shape|size|dimension|length|samples|bounds")
+_OF_ROWS = re.compile(r"IndexError|AssertionError|ZeroDivisionError|ValueError: .* not in list")
 _RANKS = re.compile(r"(?i)world.?size|divisible|mesh|num_processes|number of (processes|ranks)")
 _WEIGHT_FILE = re.compile(r"size mismatch for|No such file.*\.(pth?|ckpt|safetensors|pdparams)\b")
 _NO_TERMINAL = re.compile(r"EOF when reading a line|Inappropriate ioctl|/dev/tty")
@@ -89,6 +91,16 @@ def false_failure_reason(result: RunResult) -> str | None:
     if diagnosis is None or (diagnosis.cause == "unknown" and _silent(result)):
         return Text("the job failed without saying why")
     return diagnosis.message if CATALOGUE[diagnosis.cause].in_rehearsal == "machine" else None
+
+
+def may_need_whole_batches(result: RunResult) -> bool:
+    """Whether the job failed on shapes or indexes after the rehearsal cut its batches."""
+    if not result.substituted("length") or result.first("data-failed") or result.first("fault"):
+        return False
+    if result.first("violation"):
+        return false_failure_reason(result) is not None
+    errors = (_NAMES.sub("", failure["chain"][0]) for failure in result.of("failed"))
+    return any(_SHAPES.search(error) or _OF_ROWS.match(error) for error in errors)
 
 
 def _silent(result: RunResult) -> bool:
@@ -140,7 +152,7 @@ def _machine_reasons(result: RunResult, failure: Record, text: str) -> Iterator[
     # A name may be set only under `if torch.cuda.is_available()`.
     found_none = result.substituted("cuda") and text.startswith(("NameError", "UnboundLocalError"))
     is_unplaced = result.substituted("device_map") and "hf_device_map" in failure["chain"][0]
-    if asks_for_gpu or counted_none or found_none or is_unplaced or _NEEDS_GPU.search(text):
+    if asks_for_gpu or counted_none or found_none or is_unplaced or failure.get("for_cpu") or _NEEDS_GPU.search(text):
         yield NEEDS_GPU
     missing = re.match(r"KeyError: '(\w+)'", text)
     if missing and OF_THE_SCHEDULER.fullmatch(missing[1]):

@@ -9,11 +9,18 @@ from dataclasses import replace
 from dryfit.core.remedy import RUN
 from dryfit.core.report import Skipped
 from dryfit.core.text import Text
-from dryfit.runtime.rehearsal.false_failures import GPU_PACKAGES, NEEDS_GPU, NO_FSDP, false_failure_reason
+from dryfit.runtime.rehearsal.false_failures import (
+    GPU_PACKAGES,
+    NEEDS_GPU,
+    NO_FSDP,
+    false_failure_reason,
+    may_need_whole_batches,
+)
 from dryfit.runtime.rehearsal.launch_plan import LaunchPlan
 from dryfit.runtime.rehearsal.run_result import RunResult, run_confined
 
 MODEL = Text("the model on a GPU")
+_LONGEST_UNCUT = 2048  # tokens; the logits of longer rows take gigabytes
 _NO_PACKAGE = re.compile(rf"ModuleNotFoundError: No module named '({GPU_PACKAGES}|\w*fla|\w+_cuda)'")
 
 
@@ -22,10 +29,20 @@ def run_past_gpu_parts(launch: LaunchPlan, timeout: float) -> RunResult:
     first = result = run_confined(launch, timeout)
     while result.failed and (further := _with_stand_in(result)):
         result = run_confined(further, timeout)
+    if result.failed and may_need_whole_batches(result):
+        result = _with_whole_batches(result, timeout)
     # Without rows, a stand-in for a package or a GPU has shown nothing that the first error did not.
     plan = result.launch.plan
     is_useless = (plan.absent or plan.shows_gpus) and not (result.first("forward") or result.first("wanted"))
     return first if is_useless and not (result.failed and false_failure_reason(result) is None) else result
+
+
+def _with_whole_batches(cut: RunResult, timeout: float) -> RunResult:
+    """The run without any cut, which shows whether the cut caused the failure. The CPU may be too small for it."""
+    if max(int(record["real"]) for record in cut.substituted("length")) > _LONGEST_UNCUT:
+        return cut
+    whole = run_confined(replace(cut.launch, plan=cut.launch.plan._replace(uncut=True)), timeout)
+    return cut if whole.failed and false_failure_reason(whole) and false_failure_reason(cut) else whole
 
 
 def _with_stand_in(result: RunResult) -> LaunchPlan | None:

@@ -10,7 +10,7 @@ from typing import Any, Mapping
 from ... import hooks
 from ...observe.job import core_of
 from ...observe.sequences import IGNORED
-from ..losses import distance_of
+from ..losses import distance_of, logits_of, targets_of
 from .results import checksum, measured, place
 
 _READ = 3  # micro batches whose targets are read, which takes a pass over the logits
@@ -89,8 +89,7 @@ def watch_fused(micro: MicroBatch, model: Any, args: Any, output: Any) -> None:
 
 
 def watch_logits(micro: MicroBatch, model: Any, output: Any) -> None:
-    """The gradient of the logits is `weight * (softmax - one hot)`, so its largest entry is at the target."""
-    ids, logits = micro.ids[-1], _logits(model, micro.ids[-1], output)
+    ids, logits = micro.ids[-1], logits_of(model, micro.ids[-1], output)
     if logits is None:
         return
     values, where = logits.detach(), place()
@@ -98,26 +97,14 @@ def watch_logits(micro: MicroBatch, model: Any, output: Any) -> None:
     def read(gradient: Any) -> None:
         if micro.weights and len(micro.ids) == 1 and micro.number >= _READ:
             return
-        size, targets = gradient.abs().max(-1, keepdim=True)
+        targets = targets_of(gradient)
         if not micro.scored:  # the loss is not one of PyTorch's
-            chance = (values.gather(-1, targets) - values.logsumexp(-1, keepdim=True)).exp()
-            micro.weights.append(-gradient.gather(-1, targets) / (1 - chance).clamp(min=1e-6))
-        _record_targets(micro, model, ids, targets.masked_fill(size == 0, IGNORED)[..., 0], where)
+            places = targets.clamp(min=0)[..., None]
+            chance = (values.gather(-1, places) - values.logsumexp(-1, keepdim=True)).exp()
+            micro.weights.append(-gradient.gather(-1, places) / (1 - chance).clamp(min=1e-6))
+        _record_targets(micro, model, ids, targets, where)
 
     _on_gradient(logits, read)
-
-
-def _logits(model: Any, ids: Any, output: Any) -> Any:
-    import torch
-
-    named = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", None)
-    sizes = {each.num_embeddings for each in model.modules() if isinstance(each, torch.nn.Embedding)}
-    each: Any
-    for each in (named, *(output if isinstance(output, (tuple, list)) else [output])):
-        fits = torch.is_tensor(each) and each.ndim == 3 and each.shape[:2] == ids.shape and each.requires_grad
-        if fits and each.shape[2] > ids.max() and (each is named or each.shape[2] in sizes):
-            return each
-    return None
 
 
 def _record_targets(micro: MicroBatch, model: Any, ids: Any, targets: Any, where: Any) -> None:
