@@ -162,6 +162,14 @@ MISTAKES = {
     "no EOS, in rows of one length": (lambda: rows(end=(), sizes=(7, 7)), "eos-not-learned error"),
     "no EOS, trained whole": (lambda: rows(end=(), whole=True), "eos-not-learned error"),
     "no EOS, padded with another token": (lambda: padded(rows(end=()), -100, False, 0), "eos-not-learned error"),
+    "no EOS, and EOS pads every other row": (
+        lambda: [padded([row], -100, False)[0] if n % 2 else row for n, row in enumerate(rows(end=()))],
+        "eos-not-learned error",
+    ),
+    "empty answers, as turns of their own": (
+        lambda: rows(answers=["<|im_start|>user\n"] * 40),
+        "dataset-schema error",
+    ),
     "no EOS, in blocks": (lambda: blocks(rows(end=()), 100)[:-1], "eos-not-learned error"),
     "pad hides EOS": (lambda: without_pad(rows()), "eos-not-learned error"),
     "pad hides EOS, no mask": (lambda: without_pad(padded(rows(), EOS, False)), "eos-not-learned error"),
@@ -450,3 +458,11 @@ def test_a_cut_before_eos_that_leaves_most_answers_without_a_sentence(check, sto
     cut = rows(answers=answers, end=(), limit=64)
     records = [{"ids": [*each["ids"], EOS], "labels": [*each["labels"], EOS]} for each in cut]
     assert [each.cause for each in check(records)] == found
+
+
+@pytest.mark.parametrize(("before_answer", "causes"), [("<repo_name>", ["bos-duplicated"]), ("", [])])
+def test_a_bos_that_the_tokenizer_gave_the_answer_too(check, folder, before_answer, causes):
+    saved = models.write_model(folder / "own-bos") / "tokenizer_config.json"
+    saved.write_text(json.dumps({**json.loads(saved.read_text()), "bos_token": "<repo_name>"}))
+    records = rows(start=[3], answers=[before_answer + text for text in prose()])
+    assert [each.cause for each in check(records, "own-bos")] == causes

@@ -102,6 +102,10 @@ for batch in torch.utils.data.DataLoader(texts, 4, collate_fn=collate):
 """
 BY_MODEL = "model(**batch, labels=labels).loss"
 BY_HAND = "torch.nn.functional.cross_entropy(model(**batch).logits[:, :-1].transpose(1, 2), labels[:, 1:])"
+GATHERED = (
+    "(-model(**batch).logits[:, :-1].log_softmax(-1).gather(-1, labels[:, 1:, None].clamp(min=0))[..., 0]"
+    "[labels[:, 1:] >= 0].mean())"
+)
 BY_TOKEN, BY_MASK = "labels == tokenizer.pad_token_id", "batch['attention_mask'] == 0"
 WITH_PROMPT = "(batch['attention_mask'] == 0) | (torch.arange(labels.shape[1]) < 6)"
 
@@ -116,6 +120,9 @@ WITH_PROMPT = "(batch['attention_mask'] == 0) | (torch.arange(labels.shape[1]) <
         ("<|endoftext|>", BY_TOKEN, BY_HAND, ["prompt-trained"]),
         ("<|im_end|>", WITH_PROMPT, BY_MODEL, []),
         ("<|endoftext|>", "labels < 0", BY_HAND, ["padding-trained"]),
+        ("<|endoftext|>", "labels < 0", GATHERED, ["padding-trained"]),
+        ("<|im_end|>", BY_TOKEN, GATHERED, ["eos-not-learned"]),
+        ("<|endoftext|>", BY_MASK, GATHERED, ["prompt-trained"]),
     ],
 )
 def test_labels_that_the_loop_masks_after_the_collator(tmp_path, pad, masked, loss, causes):
