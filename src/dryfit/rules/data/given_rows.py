@@ -101,7 +101,7 @@ def _signs_of_a_cut(scan: Scan, context: Context) -> set[Fault]:
         if fault != ABRUPT:
             (at_limit if size == longest else below)[fault] += tally.count
     if below[EOS_MISSING] >= _PILE:  # beside these, a masked EOS is only padding
-        below[EOS_MISSING] += below[EOS_MASKED]
+        below[EOS_MISSING] = below[EOS_MASKED] = below[EOS_MISSING] + below[EOS_MASKED]
     below[EOS_MISSING] = below[UNFINISHED] = below[EOS_MISSING] + below[UNFINISHED]
     if shorter := scan.unpadded.total() - scan.unpadded[longest]:
         return {fault for fault in at_limit if 2 * below[fault] < shorter}
