@@ -42,13 +42,16 @@ def test_every_record_is_reached_and_numbered_across_shards(corpus, tokenizer):
     assert seen == sorted(seen) and len(seen) > 5 and seen[-1] == (corpus.stat().st_size,) * 2
 
 
+@pytest.mark.parametrize("forks", [False, True])
 @pytest.mark.parametrize("dies", [False, True])
-def test_a_worker_gives_what_this_process_would_even_if_it_dies(corpus, tokenizer, dies):
+def test_a_worker_gives_what_this_process_would_even_if_it_dies(corpus, tokenizer, monkeypatch, dies, forks):
+    monkeypatch.setattr(processes, "_has_one_thread", lambda: forks)
     task, planned = Task(Answers(limit=600), tokenizer), list(shards(data_files(spec_of(corpus))))[:5]
     before = psutil.Process().children()
 
     def once_the_worker_is_up():
-        worker_up.call_args.args[0]._ready.result()
+        if not forks:
+            worker_up.call_args.args[0]._queued[0].result()
         for index, shard in enumerate(planned):
             if dies and index == 1:
                 next(child for child in psutil.Process().children() if child not in before).kill()
@@ -60,6 +63,17 @@ def test_a_worker_gives_what_this_process_would_even_if_it_dies(corpus, tokenize
     assert worker_up.call_count > 1
     assert results == [scan_shard(task, shard) for shard in planned]
     assert psutil.Process().children() == before
+
+
+def test_only_a_process_with_one_thread_is_forked():
+    program = """
+import threading
+from dryfit.readers.scan.processes import _has_one_thread
+print(_has_one_thread())
+threading.Thread(target=threading.Event().wait, daemon=True).start()
+print(_has_one_thread())
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["True", "False"]
 
 
 def test_an_unguarded_script_runs_once_and_its_own_encoder_works(corpus, tmp_path):

@@ -1,21 +1,26 @@
 """Spreads shards over this machine's cores.
 
-The workers are fresh interpreters that import only dryfit. multiprocessing would run the caller's script again, or
-fork a notebook's threads. This process scans too, so nothing waits for a worker to start, or is lost when one dies.
+A process with one thread is forked, so that its workers start with the tokenizer loaded. Forking is unsafe beside other
+threads, as in a notebook, so there the workers are fresh interpreters that import only dryfit: multiprocessing would
+run the caller's script again. This process scans too, so nothing waits for a worker to start, or is lost when one dies.
 """
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import pickle
+import signal
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from typing import IO, Any, cast
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, NamedTuple, cast
 
 from dryfit.readers.scan.result import Scan
 from dryfit.readers.scan.shard import Shard, Task, scan_shard
@@ -44,7 +49,9 @@ def scan_shards(task: Task, shards: Iterable[Shard], processes: int) -> Iterator
 
     with ExitStack() as stack:
         stack.enter_context(one_thread())
-        workers = [_Worker(task) for _ in range(processes - 1)]
+        is_forked = _has_one_thread()
+        children = [_fork(task) if is_forked else _spawn() for _ in range(processes - 1)]
+        workers = [_Worker(child, None if is_forked else task) for child in children]  # only now, as they have threads
         for started in workers:
             stack.callback(started.close)
         for shard in shards:
@@ -54,51 +61,94 @@ def scan_shards(task: Task, shards: Iterable[Shard], processes: int) -> Iterator
         yield from finished(0)
 
 
+class _Child(NamedTuple):
+    requests: IO[bytes]
+    answers: IO[bytes]
+    kill: Callable[[], object]
+    wait: Callable[[], object]
+
+
+def _has_one_thread() -> bool:
+    """Linux lists the threads of native libraries too."""
+    threads = Path("/proc/self/task")
+    return threads.is_dir() and len(list(threads.iterdir())) == 1
+
+
+def _fork(task: Task) -> _Child:
+    (asked, requests), (answers, answered) = _pipe(), _pipe()
+    if pid := os.fork():
+        asked.close()
+        answered.close()
+        return _Child(requests, answers, partial(os.kill, pid, signal.SIGKILL), partial(os.waitpid, pid, 0))
+    try:
+        gc.freeze()  # the parent's garbage is not this process's to finalize
+        os.environ.update(_ONE_THREAD)
+        requests.close()
+        answers.close()
+        for stream in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+        _answer(task, asked, answered)
+    finally:
+        os._exit(1)
+
+
+def _pipe() -> tuple[IO[bytes], IO[bytes]]:
+    reading, writing = os.pipe()
+    return os.fdopen(reading, "rb"), os.fdopen(writing, "wb")
+
+
+def _spawn() -> _Child:
+    process = subprocess.Popen(
+        [sys.executable, "-I", "-c", _START, json.dumps([os.fspath(entry) for entry in sys.path])],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env={**os.environ, **_ONE_THREAD},
+    )
+    return _Child(cast(IO[bytes], process.stdin), cast(IO[bytes], process.stdout), process.kill, process.wait)
+
+
 class _Worker:
-    def __init__(self, task: Task) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-I", "-c", _START, json.dumps([os.fspath(entry) for entry in sys.path])],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env={**os.environ, **_ONE_THREAD},
-        )
+    def __init__(self, child: _Child, task: Task | None) -> None:
+        """`task` is None if the child has it already."""
+        self._child = child
         self._sender, self._receiver = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
-        self._ready = self.submit(task)
+        self._is_up = task is None
         self._queued: list[Future[Any]] = []
+        if task:
+            self.submit(task)
 
     @property
     def has_room(self) -> bool:
         self._queued = [future for future in self._queued if not future.done()]
-        is_up = self._ready.done() and self._ready.result() and self._process.poll() is None
-        return bool(is_up) and len(self._queued) < _QUEUED
+        return self._is_up and len(self._queued) < _QUEUED
 
     def submit(self, work: Task | Shard) -> Future[Any]:
         """The answer is None if the worker failed. The work is then done here, where its error can be raised."""
         self._sender.submit(self._send, work)
-        answer = self._receiver.submit(self._receive)
-        if isinstance(work, Shard):
-            self._queued.append(answer)
+        self._queued.append(answer := self._receiver.submit(self._receive))
         return answer
 
     def _send(self, work: Task | Shard) -> None:
         try:
-            _write(work, cast(IO[bytes], self._process.stdin))
+            _write(work, self._child.requests)
         except Exception:  # a closed pipe, or anything that cannot be pickled
-            self._process.kill()
+            self._child.kill()
 
     def _receive(self) -> Any:
         try:
-            return pickle.load(cast(IO[bytes], self._process.stdout))
+            answer = pickle.load(self._child.answers)
         except (EOFError, OSError, pickle.UnpicklingError):
-            return None
+            answer = None
+        self._is_up = answer is not None
+        return answer
 
     def close(self) -> None:
-        self._process.kill()
-        self._sender.shutdown()
-        self._receiver.shutdown()
-        with suppress(OSError), self._process:  # closes the pipes, whatever is left in them, and waits
-            pass
+        child = self._child
+        for end in (child.kill, self._sender.shutdown, self._receiver.shutdown, child.requests.close, child.wait):
+            with suppress(OSError):  # a request may be left in the pipe
+                end()
+        child.answers.close()
 
 
 def _write(value: object, pipe: IO[bytes]) -> None:
@@ -107,11 +157,16 @@ def _write(value: object, pipe: IO[bytes]) -> None:
 
 
 def serve() -> None:
-    """A worker's main loop. Any error ends it."""
+    """What a fresh interpreter runs."""
     requests, answers = sys.stdin.buffer, sys.stdout.buffer
     sys.stdout = sys.stderr
     with one_thread():
         task: Task = pickle.load(requests)
         _write(not task.tokenizer or task.tokenizer.encode([""]), answers)  # ready, with its vocabulary loaded
-        while True:
-            _write(scan_shard(task, pickle.load(requests)), answers)
+        _answer(task, requests, answers)
+
+
+def _answer(task: Task, requests: IO[bytes], answers: IO[bytes]) -> None:
+    """A worker's main loop. Any error ends it."""
+    while True:
+        _write(scan_shard(task, pickle.load(requests)), answers)
