@@ -1,4 +1,5 @@
 import random
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -15,7 +16,7 @@ from dryfit.frameworks.swift import templates as swift_templates
 from dryfit.frameworks.swift.encoder import SwiftEncoder
 from dryfit.readers.scan.row_frames import RowFrames
 from dryfit.readers.tokenizer.template import markers
-from dryfit.readers.tokenizer.vocabulary import fast
+from dryfit.readers.tokenizer.vocabulary.fast import in_bulk
 from tests.support import envs
 from tests.support.conversations import TEXTS
 
@@ -125,8 +126,7 @@ def flat(encoded):
 
 @pytest.mark.parametrize("buffers", [False, True])
 @pytest.mark.parametrize(("case", "templates"), [(swift_case, swift_templates), (factory_case, factory_templates)])
-def test_frames_give_the_encoders_own_rows(tokenizer, monkeypatch, case, templates, buffers):
-    monkeypatch.setattr(fast, "_FEW_BATCHES", 0 if buffers else 1 << 60)
+def test_frames_give_the_encoders_own_rows(tokenizer, case, templates, buffers):
     rng, given, encoded = random.Random(buffers), 0, 0
     for name in templates.COMMON:
         encoder, record = case(rng, templates.COMMON[name])
@@ -134,7 +134,9 @@ def test_frames_give_the_encoders_own_rows(tokenizer, monkeypatch, case, templat
         frames = RowFrames(counting, tokenizer, encoder.copies_texts(tokenizer, record()))
         for _ in range(2):
             records = [record() for _ in range(48)]
-            assert flat(frames.encode(records)) == flat(encoder.encode(records, tokenizer)), (name, encoder)
+            with in_bulk() if buffers else nullcontext():
+                framed = frames.encode(records)
+            assert flat(framed) == flat(encoder.encode(records, tokenizer)), (name, encoder)
             given += len(records)
         encoded += counting.records
     assert encoded < 0.7 * given

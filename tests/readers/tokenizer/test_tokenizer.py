@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from dryfit.core.errors import Unreadable
 from dryfit.readers.tokenizer.tokenizer import open_tokenizer
+from dryfit.readers.tokenizer.vocabulary.fast import in_bulk
 from tests.support import envs, models
 
 WORDS = ["th", "the", "there", "the ", "模型", "模", "a\n", "'", "\\n", " b ", b"\xe4\xb8"]
@@ -60,7 +61,7 @@ def test_added_tokens_take_the_next_ids_and_survive_pickling(smol):
 
 def test_views_hold_the_same_ids_as_lists(smol):
     texts = ["", "模型 and data. " * 9000]
-    for _ in range(20):  # the first batches come as lists
+    with in_bulk():
         assert list(map(list, smol.encode_views(texts))) == smol.encode(texts)
 
 

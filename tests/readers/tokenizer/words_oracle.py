@@ -5,13 +5,14 @@ import random
 import sys
 from pathlib import Path
 
-from dryfit.readers.tokenizer.classes import TokenizerClass
+from dryfit.readers.tokenizer.classes import TokenizerClass, framing
 from dryfit.readers.tokenizer.vocabulary import AddedToken
-from dryfit.readers.tokenizer.vocabulary.fast import FastVocabulary
+from dryfit.readers.tokenizer.vocabulary.fast import FastVocabulary, in_bulk
 
 BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False}
+SPACES = {"type": "Split", "pattern": {"Regex": r"\s*\S+"}, "behavior": "Isolated", "invert": False}
 PIECES = [
-    *" \n\t\r\u3000\xa0\x1c.,'s07模é\u0301😀",
+    *" \n\t\r\u3000\xa0\x1c.,(_<>|/'sx07模é\u0301😀",
     " ",
     "  ",
     " the",
@@ -20,6 +21,7 @@ PIECES = [
     "<|endoftext|>",
     "<x>",
     "a b",
+    "s.x",
     "x" * 70,
 ]
 # Whether the cache may be used, and what is changed.
@@ -30,6 +32,10 @@ VARIANTS = {
     "a token that takes the space before it": (True, {"added": AddedToken("<x>", lstrip=True), "added_tokens": []}),
     "a token that takes the space after it": (False, {"added": AddedToken("<x>", rstrip=True), "added_tokens": []}),
     "a token of two words": (False, {"added": AddedToken("a b")}),
+    "a token that is a whole word": (True, {"added": AddedToken("<x>", single_word=True)}),
+    "a token with a mark after a letter": (True, {"added": AddedToken("s.x", special=False, normalized=True)}),
+    "tokens around a text": (True, {"post_processor": framing(("<a>",), ("<b>", "<a>"), {"<a>": 0, "<b>": 1})}),
+    "marks inside words": (True, {"pre_tokenizer": {"type": "Sequence", "pretokenizers": [SPACES, BYTES]}}),
     "no words": (False, {"pre_tokenizer": BYTES}),
     "a normalizer that strips": (
         False,
@@ -42,12 +48,16 @@ VARIANTS = {
 
 
 def compare(saved, added=None, **changes):
-    vocabulary = FastVocabulary("", json.dumps({**saved, **changes})).with_added([added] if added else [])
+    parts = {**saved, **changes}
+    listed = tuple(AddedToken(*map(entry.get, AddedToken._fields)) for entry in parts["added_tokens"])
+    vocabulary = FastVocabulary("", json.dumps(parts), listed).with_added([added] if added else [])
     chance, wrong = random.Random(0), []
-    for _ in range(30):  # the first batches are not cached
-        texts = ["".join(chance.choices(PIECES, k=chance.randrange(14))) for _ in range(100)]
-        views, lists = vocabulary.encode_views(texts, False), vocabulary.encode(texts, False)
-        wrong += [text for text, view, ids in zip(texts, views, lists, strict=True) if list(view) != ids]
+    for special in (False, True):
+        texts = ["".join(chance.choices(PIECES, k=chance.randrange(14))) for _ in range(1000)]
+        with in_bulk():
+            views, lists = vocabulary.encode_views(texts, special), vocabulary.encode(texts, special)
+        found = zip(texts, views, lists, vocabulary.encode(texts, special), strict=True)
+        wrong += [text for text, view, listed, ids in found if not list(view) == listed == ids]
     return {"cached": isinstance(views[0], memoryview), "wrong": wrong[:5]}
 
 

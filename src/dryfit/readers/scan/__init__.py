@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Fault", "Place", "Scan", "Tally", "scan"]
 
-BYTES_PER_PROCESS = 8 << 20  # less is scanned before a process has started
+_BULK_BYTES = 4 << 20  # less is scanned before the faster ways are set up
 _WORTH_STORING = 2 << 20
 _FEW_RECORDS = 2000
 _COMPRESSION = 4  # about what gzip and Parquet reach on text
@@ -94,8 +94,8 @@ def _scan_shards(
 
         return cluster.scan_shards(task, shards(files, first, cluster.SHARD_BYTES), ray)
     work = _work(files)
-    if work < 2 * BYTES_PER_PROCESS or (first is not None and first < _FEW_RECORDS):
+    if work < _BULK_BYTES or (first is not None and first < _FEW_RECORDS):
         return ((shard, scan_shard(task, shard)) for shard in shards(files, first))
     from dryfit.readers.scan import processes
 
-    return processes.scan_shards(task, shards(files, first), min(processes.cores(), work // BYTES_PER_PROCESS))
+    return processes.scan_shards(task, shards(files, first), processes.worth_starting(work))

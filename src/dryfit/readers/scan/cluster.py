@@ -18,6 +18,7 @@ from dryfit.core.errors import Unreadable, UsageError
 from dryfit.core.text import Text
 from dryfit.readers.scan.result import Scan
 from dryfit.readers.scan.shard import Shard, Task, scan_shard
+from dryfit.readers.tokenizer.vocabulary.fast import in_bulk
 
 SHARD_BYTES = 16 << 20
 _RETRIES = 5  # of a shard whose worker died
@@ -85,6 +86,7 @@ def _scan_there(task: bytes, shard: Shard) -> Scan | Unreadable:
     if shard.loaded is None and not path.exists():
         return Unreadable(Text("a node of the Ray cluster does not see {path}", path=path))
     try:
-        return scan_shard(_load(task), shard)
+        with in_bulk():
+            return scan_shard(_load(task), shard)
     except Unreadable as error:
         return error

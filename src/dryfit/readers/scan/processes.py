@@ -24,9 +24,10 @@ from typing import IO, Any, NamedTuple, cast
 
 from dryfit.readers.scan.result import Scan
 from dryfit.readers.scan.shard import Shard, Task, scan_shard
-from dryfit.readers.tokenizer.vocabulary.fast import one_thread
+from dryfit.readers.tokenizer.vocabulary.fast import in_bulk
 
 MAX_PROCESSES = 16
+_BYTES_PER_FORK, _BYTES_PER_INTERPRETER = 2 << 20, 8 << 20  # less is scanned before the process is of use
 _QUEUED = 2  # shards with each worker, so that it never waits for the next
 _MAX_PENDING = 64
 _START = f"import json, sys; sys.path[:] = json.loads(sys.argv[1]); from {__name__} import serve; serve()"
@@ -36,6 +37,11 @@ _ONE_THREAD = {"TOKENIZERS_PARALLELISM": "false", "OMP_NUM_THREADS": "1", "OPENB
 def cores() -> int:
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(usable or 1, MAX_PROCESSES)
+
+
+def worth_starting(work: int) -> int:
+    """How many processes to scan so many bytes with, this one included."""
+    return max(1, min(cores(), work // (_BYTES_PER_FORK if _has_one_thread() else _BYTES_PER_INTERPRETER)))
 
 
 def scan_shards(task: Task, shards: Iterable[Shard], processes: int) -> Iterator[tuple[Shard, Scan]]:
@@ -48,7 +54,7 @@ def scan_shards(task: Task, shards: Iterable[Shard], processes: int) -> Iterator
             yield shard, result if isinstance(result, Scan) else result.result() or scan_shard(task, shard)
 
     with ExitStack() as stack:
-        stack.enter_context(one_thread())
+        stack.enter_context(in_bulk())
         is_forked = _has_one_thread()
         children = [_fork(task) if is_forked else _spawn() for _ in range(processes - 1)]
         workers = [_Worker(child, None if is_forked else task) for child in children]  # only now, as they have threads
@@ -160,7 +166,7 @@ def serve() -> None:
     """What a fresh interpreter runs."""
     requests, answers = sys.stdin.buffer, sys.stdout.buffer
     sys.stdout = sys.stderr
-    with one_thread():
+    with in_bulk():
         task: Task = pickle.load(requests)
         _write(not task.tokenizer or task.tokenizer.encode([""]), answers)  # ready, with its vocabulary loaded
         _answer(task, requests, answers)

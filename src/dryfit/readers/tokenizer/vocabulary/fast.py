@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from itertools import count, groupby
+from functools import cached_property
+from itertools import groupby
 from threading import Thread
 from typing import Any
 
@@ -15,10 +17,12 @@ import tokenizers
 from dryfit.core.errors import Unreadable
 from dryfit.core.text import Text
 from dryfit.readers.tokenizer.vocabulary import AddedToken, PickledByFields, unknown
-from dryfit.readers.tokenizer.vocabulary.words import WordCache, splits_at_words
+from dryfit.readers.tokenizer.vocabulary.words import WordCache, word_cache
 
 COMPILES = hasattr(tokenizers.Tokenizer, "compile")
-_FEW_BATCHES = 16  # a small job should not wait for what makes a large one faster
+_PARALLELISM = "TOKENIZERS_PARALLELISM"
+
+_in_bulk = ContextVar("in_bulk", default=False)
 
 
 @dataclass(frozen=True)
@@ -85,28 +89,28 @@ class FastVocabulary(PickledByFields):
         return {self._engine.token_to_id(token.content): token for token in (*self.listed, *self.extra)}
 
     def encode(self, texts: Sequence[str], special: bool) -> list[list[int]]:
+        if _in_bulk.get() and self._words:
+            return [view.tolist() for view in self._words.encode(texts, special)]
+        return self._lists(texts, special)
+
+    def encode_views(self, texts: Sequence[str], special: bool) -> Sequence[Sequence[int]]:
+        if not _in_bulk.get():
+            return self._lists(texts, special)
+        if not COMPILES:
+            return self._words.encode(texts, special) if self._words else self._lists(texts, special)
+        from numpy import from_dlpack
+
+        encodings = self._engine.encode_batch(list(texts), add_special_tokens=special)
+        return [from_dlpack(encoding.ids_dlpack).data for encoding in encodings]
+
+    def _lists(self, texts: Sequence[str], special: bool) -> list[list[int]]:
         # From 0.20, encode_batch_fast skips the offsets.
         encode_batch = getattr(self._engine, "encode_batch_fast", self._engine.encode_batch)
         return [encoding.ids for encoding in encode_batch(list(texts), add_special_tokens=special)]
 
     @cached_property
-    def _batches(self) -> Iterator[int]:
-        return count()
-
-    @cached_property
     def _words(self) -> WordCache | None:
-        is_exact = splits_at_words(self._engine, self.added.values())
-        return WordCache(partial(self.encode, special=False)) if is_exact else None
-
-    def encode_views(self, texts: Sequence[str], special: bool) -> Sequence[Sequence[int]]:
-        if next(self._batches) < _FEW_BATCHES:
-            return self.encode(texts, special)
-        if not COMPILES:
-            return list(map(self._words.encode, texts)) if self._words and not special else self.encode(texts, special)
-        from numpy import from_dlpack
-
-        encodings = self._engine.encode_batch(list(texts), add_special_tokens=special)
-        return [from_dlpack(encoding.ids_dlpack).data for encoding in encodings]
+        return None if COMPILES else word_cache(self._engine, self.added.values(), self._lists)
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._engine.decode([token for token in ids if 0 <= token < self.size], skip_special_tokens=False))
@@ -123,14 +127,15 @@ class FastVocabulary(PickledByFields):
 
 
 @contextmanager
-def one_thread() -> Iterator[None]:
-    """Use one thread, since the scan has a process on every core. 0.x reads this only from the environment."""
-    if not COMPILES:
+def in_bulk() -> Iterator[None]:
+    """For a large scan, which has a process on every core: use one thread, and the ways that take time to set up."""
+    with ExitStack() as stack:
+        stack.callback(_in_bulk.set, _in_bulk.get())
+        _in_bulk.set(True)
+        if COMPILES:
+            stack.callback(tokenizers.set_max_threads, tokenizers.get_max_threads())
+            tokenizers.set_max_threads(1)
+        elif _PARALLELISM not in os.environ:  # 0.x reads this only from the environment
+            stack.callback(os.environ.pop, _PARALLELISM, None)
+            os.environ[_PARALLELISM] = "false"
         yield
-        return
-    before = tokenizers.get_max_threads()
-    tokenizers.set_max_threads(1)
-    try:
-        yield
-    finally:
-        tokenizers.set_max_threads(before)
