@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from threading import Thread
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tokenizers
 
@@ -18,6 +18,9 @@ from dryfit.core.errors import Unreadable
 from dryfit.core.text import Text
 from dryfit.readers.tokenizer.vocabulary import AddedToken, PickledByFields, unknown
 from dryfit.readers.tokenizer.vocabulary.words import WordCache, word_cache
+
+if TYPE_CHECKING:
+    from dryfit.readers.tokenizer.vocabulary.joined import JoinedEncoder
 
 COMPILES = hasattr(tokenizers.Tokenizer, "compile")
 _PARALLELISM = "TOKENIZERS_PARALLELISM"
@@ -89,19 +92,12 @@ class FastVocabulary(PickledByFields):
         return {self._engine.token_to_id(token.content): token for token in (*self.listed, *self.extra)}
 
     def encode(self, texts: Sequence[str], special: bool) -> list[list[int]]:
-        if _in_bulk.get() and self._words:
-            return [view.tolist() for view in self._words.encode(texts, special)]
+        if not COMPILES and _in_bulk.get() and self._bulk:
+            return [view.tolist() for view in self._bulk.encode(texts, special)]
         return self._lists(texts, special)
 
     def encode_views(self, texts: Sequence[str], special: bool) -> Sequence[Sequence[int]]:
-        if not _in_bulk.get():
-            return self._lists(texts, special)
-        if not COMPILES:
-            return self._words.encode(texts, special) if self._words else self._lists(texts, special)
-        from numpy import from_dlpack
-
-        encodings = self._engine.encode_batch(list(texts), add_special_tokens=special)
-        return [from_dlpack(encoding.ids_dlpack).data for encoding in encodings]
+        return self._bulk.encode(texts, special) if _in_bulk.get() and self._bulk else self._lists(texts, special)
 
     def _lists(self, texts: Sequence[str], special: bool) -> list[list[int]]:
         # From 0.20, encode_batch_fast skips the offsets.
@@ -109,8 +105,12 @@ class FastVocabulary(PickledByFields):
         return [encoding.ids for encoding in encode_batch(list(texts), add_special_tokens=special)]
 
     @cached_property
-    def _words(self) -> WordCache | None:
-        return None if COMPILES else word_cache(self._engine, self.added.values(), self._lists)
+    def _bulk(self) -> JoinedEncoder | WordCache | None:
+        if not COMPILES:
+            return word_cache(self._engine, self.added.values(), self._lists)
+        from dryfit.readers.tokenizer.vocabulary.joined import JoinedEncoder
+
+        return JoinedEncoder(self._engine, self.added)
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._engine.decode([token for token in ids if 0 <= token < self.size], skip_special_tokens=False))
