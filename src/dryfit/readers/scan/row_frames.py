@@ -127,14 +127,14 @@ class RowFrames:
 
 
 def _copied(group: RecordGroup, copying: Copying) -> RecordGroup:
-    """The records whose texts are only copied. Searching a place's texts as one clears most batches."""
-    sought, trims = copying.sought, copying.trims
+    """The records whose texts are only copied. A search for a word's first character clears most, and is faster."""
+    by_initial = [(initial, list(words)) for initial, words in groupby(sorted(copying.sought), itemgetter(0))]
     odd: set[int] = set()
     for texts in group.texts:
-        joined = "".join(texts) if sought else ""
-        for word in (word for word in sought if word[0] in joined and word in joined):
-            odd.update(compress(count(), map(str.__contains__, texts, repeat(word))))
-        kept = tuple(map(str.strip, texts)) if trims else texts
+        for initial, words in by_initial:
+            suspects = [place for place, text in enumerate(texts) if initial in text]
+            odd.update([place for word in words for place in suspects if word in texts[place]])
+        kept = tuple(map(str.strip, texts)) if copying.trims else texts
         if kept != texts or not all(texts):
             odd.update(place for place, text in enumerate(texts) if not text or text != kept[place])
     return _without(group, odd)

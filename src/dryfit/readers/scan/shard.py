@@ -150,8 +150,8 @@ class _Scanner:
         for rejection in encoded.rejections:
             self._note(Fault(rejection.cause, rejection.reason, rejection.fatal), rejection.record)
         self._stripped.clear()
-        rows = self._add_rows(encoded)
-        self._compare_sides([row for row in rows if row.side])
+        rows, kept_lengths = self._add_rows(encoded)
+        self._compare_sides(rows, kept_lengths)
         self._check_ids(rows, encoded.pretokenized)
         self._check_images(rows, encoded)
         self._add_samples(rows, records, encoded)
@@ -212,8 +212,8 @@ class _Scanner:
                 known[column] = Sighting(self._place(index), self.shard.late)
                 new.remove(column)
 
-    def _add_rows(self, encoded: Encoded) -> list[Row]:
-        """Measure each row, and give those that reach the model. This loop runs once a record: keep it lean."""
+    def _add_rows(self, encoded: Encoded) -> tuple[list[Row], list[int]]:
+        """Measure each row, and give those that reach the model with their lengths. Keep this loop lean."""
         scan, tokenizer = self.scan, self.task.tokenizer
         stops = self._stops(encoded)
         bos = tokenizer.bos_id if tokenizer else None
@@ -260,7 +260,7 @@ class _Scanner:
         scan.kept.update(kept_lengths)
         scan.sizes.add([self._numbers[row[0]] for row in rows], kept_lengths, predicted)
         scan.longest, scan.most_labels = longest, most_labels
-        return rows
+        return rows, kept_lengths
 
     def _check_ending(self, row: Row, stops: frozenset[int]) -> None:
         special = self.task.tokenizer.special_ids if self.task.tokenizer else frozenset()
@@ -348,11 +348,14 @@ class _Scanner:
         if fault == symptoms.NO_LABELS:  # `fix` finds the records to set aside by their faults
             self._note(fault, row.record)
 
-    def _compare_sides(self, rows: Sequence[Row]) -> None:
-        chosen = {row.record: row for row in rows if row.side == "chosen"}
-        for row in rows:
-            other = chosen.get(row.record) if row.side == "rejected" else None
-            if other and length(row.parts) == length(other.parts) and kept_ids(row.parts) == kept_ids(other.parts):
+    def _compare_sides(self, rows: Sequence[Row], lengths: Sequence[int]) -> None:
+        chosen = {row.record: place for place, row in enumerate(rows) if row.side == "chosen"}
+        for row, size in zip(rows, lengths, strict=True) if chosen else ():
+            place = chosen.get(row.record) if row.side == "rejected" else None
+            if place is None or lengths[place] != size:
+                continue
+            other = rows[place]
+            if kept_ids(row.parts) == kept_ids(other.parts):
                 whole, others = ([token for ids, _ in side.parts for token in ids] for side in (row, other))
                 self._note(symptoms.SAME_SIDES if whole == others else symptoms.SAME_WHEN_CUT, row.record)
 

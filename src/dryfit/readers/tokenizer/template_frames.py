@@ -56,11 +56,13 @@ class TemplateFrame:
                 if not texts[-1]:
                     return None
         for sought in self.searched:
+            initial = sought[0]  # one character is found many times faster
             for text in texts:
-                if sought in text:
+                if initial in text and sought in text:
                     return None
-        if self.tight and any(texts[number] != texts[number].strip() for number in self.tight):
-            return None
+        for number in self.tight:
+            if texts[number] != texts[number].strip():
+                return None
         pieces = self.pieces.copy()
         pieces[1::2] = map(texts.__getitem__, self.order)
         return "".join(pieces)
@@ -124,7 +126,8 @@ class FrameMaker:
                 raise _Examined
             return text
         self._frame.only_trims = False
-        return self._frame.changed(number, lambda real: write(real, *arguments, **named))
+        change = (lambda real: write(real, *arguments, **named)) if arguments or named else write
+        return self._frame.changed(number, change)
 
     def _watch(self, value: Any, operation: str, *arguments: Any) -> Any:
         holes = [operand for operand in (value, *arguments) if isinstance(operand, str) and _EDGE in operand]

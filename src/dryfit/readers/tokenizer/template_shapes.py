@@ -41,7 +41,8 @@ def take_apart(messages: Sequence[Message], variables: Mapping[str, Any]) -> tup
         if type(message) is not dict:
             return (), []
         role, content = message.get("role"), message.get("content")
-        if len(message) == 2 and type(role) is type(content) is str and content and _THOUGHT not in content:
+        is_plain = len(message) == 2 and type(role) is type(content) is str and content
+        if is_plain and ("<" not in content or _THOUGHT not in content):  # one character is found many times faster
             shape.append(role)
             texts.append(content)
         elif fields := _fields(message, texts):
