@@ -23,6 +23,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
     args = parse(words)
+    if argv is None and args.subcommand not in ("run", "rehearse"):  # whose jobs would inherit it
+        # numpy's BLAS threads would spin for 0.1 s each. `os.environ`, which stands for the job's, stays as it is.
+        os.putenv("OPENBLAS_NUM_THREADS", "1")
     try:
         code = int(import_module(f"dryfit.cli.{args.subcommand}").execute(args))
         sys.stdout.flush()

@@ -62,7 +62,7 @@ def outcomes_of(job: LoadedJob, loaded: Loaded) -> list[Outcome]:
     """What reading one job and running every rule on it shows."""
     attempt(job.manifest.plugin if job.manifest else None, job.context.start_loading)
     # Imported only now, while the tokenizer loads.
-    from dryfit.rules import RULES, SAVED_RULES, plugin_rules
+    from dryfit.rules import EARLY_RULES, RULES, SAVED_RULES, plugin_rules
     from dryfit.rules.packages.reconciling import reconciled
 
     command = job.context.job.command
@@ -71,8 +71,9 @@ def outcomes_of(job: LoadedJob, loaded: Loaded) -> list[Outcome]:
     rules = [(own, rule) for rule in ((adapter_of(job.manifest).check, *RULES) if job.manifest else SAVED_RULES)]
     rules += _of_engines(job.context)
     found = list(job.outcomes)
+    early = {rule: attempt(own, partial(_apply, rule, job.context)) for rule in EARLY_RULES if job.manifest}
     for plugin, rule in (*rules, *plugin_rules()):
-        outcomes = attempt(plugin, partial(_apply, rule, job.context))
+        outcomes = early[rule] if rule in early else attempt(plugin, partial(_apply, rule, job.context))
         found += [outcomes] if isinstance(outcomes, PluginFailure) else doubted(outcomes, *job.context.job.doubts)
     found += [failure for plugin, failure in load_failures().items() if plugin == own]
     found = list(allow_for_releases(reconciled(found, job.context), job.context.job, job.context.target.environment))

@@ -58,6 +58,8 @@ RULES: tuple[Rule, ...] = (
     _rollout,
     host.check,
 )
+# These need no tokenizer, so they run first, while it loads. Their outcomes keep their place.
+EARLY_RULES: tuple[Rule, ...] = (versions.check, links.check)
 # For a saved model, which no program is about to run.
 SAVED_RULES: tuple[Rule, ...] = (
     files.check,

@@ -111,7 +111,7 @@ def _all_within(parts: Sequence[Sequence[int]], limit: int) -> bool:
 def _no_collection() -> Iterator[None]:
     """Lists of ids hold no cycles, and the collector would spend a quarter of the time walking them."""
     threshold = gc.get_threshold()
-    gc.set_threshold(100_000)
+    gc.set_threshold(max(threshold[0], 100_000))
     try:
         yield
     finally:

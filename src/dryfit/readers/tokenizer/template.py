@@ -6,6 +6,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -75,6 +76,11 @@ class Template:
         self._definition = source, _FILTERS, {**_FUNCTIONS, **constants}
         self._seen = Counter[Shape]()
         self._frames: dict[Shape, TemplateFrame] = {}
+
+    def prepare(self) -> None:
+        """Compile it now. If that fails, it fails again when a conversation is rendered."""
+        with suppress(Exception):
+            self._sandbox, self._frame_maker  # noqa: B018
 
     def render(self, messages: Sequence[Message], variables: dict[str, Any]) -> str:
         shape, texts = take_apart(messages, variables)

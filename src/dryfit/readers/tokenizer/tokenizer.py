@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from importlib import import_module
 from itertools import accumulate, chain, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -40,8 +39,8 @@ class Tokenizer(PickledByFields):
 
     def loaded(self) -> Tokenizer:
         """Wait for the vocabulary. Raise `Unreadable` if it cannot be loaded."""
-        if self.templates:
-            import_module("dryfit.readers.tokenizer.template_sandbox")  # needed next, and costs nothing while waiting
+        if self.chat_template and getattr(self.vocabulary, "is_loading", False):
+            self._template(None, False, False).prepare()  # needed next, and costs nothing while waiting
         self.vocabulary.size  # noqa: B018
         return self
 

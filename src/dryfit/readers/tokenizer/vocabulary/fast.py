@@ -40,6 +40,10 @@ class FastVocabulary(PickledByFields):
         if COMPILES:
             self._loading  # noqa: B018
 
+    @property
+    def is_loading(self) -> bool:
+        return "_loading" in vars(self) and self._loading[0].is_alive()
+
     @cached_property
     def _loading(self) -> tuple[Thread, list[Any]]:
         loaded: list[Any] = []
