@@ -193,7 +193,10 @@ class FactoryEncoder:
         texts = tokenized((slot for slot in slots if isinstance(slot, str)), tokenizer)
 
         def ids(half: Slots) -> list[int]:
-            return [i for slot in half for i in (texts[slot] if isinstance(slot, str) else _token(slot, tokenizer))]
+            joined: list[int] = []
+            for slot in half:
+                joined += texts[slot] if isinstance(slot, str) else _token(slot, tokenizer)
+            return joined
 
         ending = _token(EOS, tokenizer) if template.efficient_eos else []
         for index, sides in batch:

@@ -280,7 +280,7 @@ def _with_endings(parts: list[Part], ending: list[int]) -> list[Part]:
     result: list[Part] = []
     runs = groupby((part for part in parts if part[0]), key=lambda part: part[1])
     for mark, run in runs:
-        ids = [token for tokens, _ in run for token in tokens]
+        ids = kept_ids(run)
         if mark == Mark.MASKED and result and ids[: len(ending)] == ending:
             result[-1] = ([*result[-1][0], *ending], Mark.TRAINED)
             ids = ids[len(ending) :]
