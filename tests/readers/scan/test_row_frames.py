@@ -35,6 +35,17 @@ ODD = [
 ]
 
 
+THOUGHTS = ["<think>\n{}\n</think>\n\n{}", "<think>{}</think>{}", "<think>\n\n</think>\n\n{}", "{}\n</think> {}\n"]
+
+
+class Chance(random.Random):
+    thought = "{}"  # the layout of most answers
+
+
+def reply(rng):
+    return (rng.thought if rng.random() < 0.9 else "{}").format(text(rng), text(rng))
+
+
 def text(rng):
     pieces = [rng.choice(TEXTS).strip(), str(rng.randrange(10_000))]
     if rng.random() < 0.08:
@@ -44,7 +55,7 @@ def text(rng):
 
 def chat(rng, keys=("role", "content"), roles=("user", "assistant"), more=()):
     order = ["system"] * (rng.random() < 0.3) + [*roles] * rng.choice((1, 2))
-    return [dict(zip(keys, (role, text(rng)), strict=True)) for role in (*order, *more)]
+    return [dict(zip(keys, (role, reply(rng) if role == roles[1] else text(rng)), strict=True)) for role in (*order, *more)]
 
 
 def swift_case(rng, template):
@@ -59,8 +70,8 @@ def swift_case(rng, template):
     is_flat = rng.random() < 0.3
 
     def record():
-        extra = {"pairs": {"rejected_response": text(rng)}, "labelled": {"label": rng.random() < 0.5}}.get(mode, {})
-        return ({"query": text(rng), "response": text(rng)} if is_flat else {"messages": chat(rng)}) | extra
+        extra = {"pairs": {"rejected_response": reply(rng)}, "labelled": {"label": rng.random() < 0.5}}.get(mode, {})
+        return ({"query": text(rng), "response": reply(rng)} if is_flat else {"messages": chat(rng)}) | extra
 
     return encoder, record
 
@@ -75,12 +86,12 @@ def factory_case(rng, template):
         thinking=rng.choice((True, False, None)),
     )
     if rng.random() < 0.4:
-        return encoder, lambda: {"instruction": text(rng), "input": rng.choice(("", text(rng))), "output": text(rng)}
+        return encoder, lambda: {"instruction": text(rng), "input": rng.choice(("", text(rng))), "output": reply(rng)}
     if rng.random() < 0.3:
         ranked = Format("sharegpt", True, COLUMNS | {"chosen": "chosen", "rejected": "rejected"})
         return replace(encoder, format=ranked, mode="pairs"), lambda: {
             "conversations": chat(rng, ("from", "value"), ("human", "gpt"), ("human",)),
-            **{side: {"from": "gpt", "value": text(rng)} for side in ("chosen", "rejected")},
+            **{side: {"from": "gpt", "value": reply(rng)} for side in ("chosen", "rejected")},
         }
     shared = replace(encoder, format=Format("sharegpt"))
     return shared, lambda: {"conversations": chat(rng, ("from", "value"), ("human", "gpt"))}
@@ -90,7 +101,7 @@ def whole_chat_case(rng, kind):
     limit, release = rng.choice((None, 160)), Version(rng.choice(("1.3", "1.21")))
 
     def answer():
-        return [{"role": "assistant", "content": text(rng)}]
+        return [{"role": "assistant", "content": reply(rng)}]
 
     def asked(**answers):
         return {"prompt": chat(rng, more=("user",)), **answers}
@@ -127,8 +138,9 @@ def flat(encoded):
 @pytest.mark.parametrize("buffers", [False, True])
 @pytest.mark.parametrize(("case", "templates"), [(swift_case, swift_templates), (factory_case, factory_templates)])
 def test_frames_give_the_encoders_own_rows(tokenizer, case, templates, buffers):
-    rng, given, encoded = random.Random(buffers), 0, 0
+    rng, given, encoded = Chance(buffers), 0, 0
     for name in templates.COMMON:
+        rng.thought = rng.choice(THOUGHTS) if rng.random() < 0.5 else "{}"
         encoder, record = case(rng, templates.COMMON[name])
         counting = Counting(encoder)
         frames = RowFrames(counting, tokenizer, encoder.copies_texts(tokenizer, record()))
@@ -139,19 +151,20 @@ def test_frames_give_the_encoders_own_rows(tokenizer, case, templates, buffers):
             assert flat(framed) == flat(encoder.encode(records, tokenizer)), (name, encoder)
             given += len(records)
         encoded += counting.records
-    assert encoded < 0.7 * given
+    assert encoded < 0.75 * given
 
 
 @pytest.mark.parametrize("step", [12, pytest.param(1, marks=pytest.mark.releases)])
 @pytest.mark.parametrize("kind", ["axolotl", "completion", "assistant", "dpo", "kto"])
 def test_frames_of_whole_conversations_in_published_templates(tokenizer, kind, step):
     shipped = sorted((envs.site_packages(envs.python("trl").parents[1]) / "trl" / "chat_templates").glob("*.jinja"))
-    rng, shares = random.Random(kind), []
+    rng, shares = Chance(kind), []
     for source in (tokenizer.chat_template, *(path.read_text("utf-8") for path in shipped[::step])):
+        rng.thought = rng.choice(THOUGHTS) if rng.random() < 0.5 else "{}"
         own = tokenizer.with_template(source).with_tokens(sorted(markers(source)))
         encoder, record = whole_chat_case(rng, kind)
         counting, records = Counting(encoder), [record() for _ in range(80)]
         frames = RowFrames(counting, own, encoder.copies_texts(own, records[0]))
         assert flat(frames.encode(records)) == flat(encoder.encode(records, own)), source
         shares.append(counting.records / len(records))
-    assert min(shares) < 0.7
+    assert min(shares) < 0.75

@@ -1,13 +1,17 @@
-"""Sorts a batch of plain records by their shape, which is all of a record but its texts."""
+"""Sorts a batch of plain records by their shape, which is all of a record but its texts.
+
+The tags around a text's reasoning belong to the shape, so such a text counts as two.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, chain, pairwise, repeat
+from itertools import accumulate, chain, islice, pairwise, repeat
 from typing import Any, NamedTuple
 
 from dryfit.core.encoding import Record
+from dryfit.readers.tokenizer.template_shapes import has_thoughts, layout
 
 _MESSAGE_KEYS = (("role", "content"), ("from", "value"))
 _SCALARS = {bool, int, float, type(None)}
@@ -42,20 +46,39 @@ def by_shape(records: Sequence[Record]) -> dict[Any, RecordGroup]:
     for index, shape in enumerate(zip(*(column.shapes for column in columns), strict=True)):
         places[shape].append(index)
     return {
-        (names, shape): RecordGroup(indexes, list(zip(*map(texts.__getitem__, indexes), strict=True)))
+        (names, shape, patterns): group
         for shape, indexes in places.items()
+        for patterns, group in _by_layout(indexes, list(map(texts.__getitem__, indexes)))
     }
+
+
+def _by_layout(indexes: list[int], texts: list[Sequence[str]]) -> Iterator[tuple[Any, RecordGroup]]:
+    """Sort records with the same fields by where their texts have the tags of a thought."""
+    if not has_thoughts(chain.from_iterable(texts)):
+        yield (), RecordGroup(indexes, list(zip(*texts, strict=True)))
+        return
+    found: dict[Any, dict[int, list[str]]] = defaultdict(dict)
+    for index, own in zip(indexes, texts, strict=True):
+        between: list[str] = []
+        found[tuple([layout(text, between) for text in own])][index] = between
+    for patterns, group in found.items():
+        yield patterns, RecordGroup(list(group), list(zip(*group.values(), strict=True)))
 
 
 def with_texts(record: Record, texts: Iterator[str]) -> Record:
     """A record that `by_shape` took, with other texts."""
 
+    def filled(text: str) -> str:
+        between: list[str] = []
+        return layout(text, between).pattern.format(*islice(texts, len(between)))
+
     def replaced(value: Any) -> Any:
         if isinstance(value, dict):
-            return {**value, "content" if "content" in value else "value": next(texts)}
+            key = "content" if "content" in value else "value"
+            return {**value, key: filled(value[key])}
         if isinstance(value, list):
             return list(map(replaced, value))
-        return next(texts) if isinstance(value, str) and _is_text(value) else value
+        return filled(value) if isinstance(value, str) and _is_text(value) else value
 
     return {name: replaced(value) for name, value in record.items()}
 

@@ -6,6 +6,7 @@ This is for encoders that only copy a record's texts between their template's pi
 
 from __future__ import annotations
 
+import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -128,7 +129,10 @@ class RowFrames:
 
 def _copied(group: RecordGroup, copying: Copying) -> RecordGroup:
     """The records whose texts are only copied. A search for a word's first character clears most, and is faster."""
-    by_initial = [(initial, list(words)) for initial, words in groupby(sorted(copying.sought), itemgetter(0))]
+    sought = set(copying.sought)
+    for word in copying.sought:  # the rest of it may be in the shape
+        sought.update(filter(None, map(str.strip, re.split("</?think>", word))))
+    by_initial = [(initial, list(words)) for initial, words in groupby(sorted(sought), itemgetter(0))]
     odd: set[int] = set()
     for texts in group.texts:
         for initial, words in by_initial:

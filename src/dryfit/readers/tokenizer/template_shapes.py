@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, chain, pairwise, repeat
 from typing import Any, NamedTuple
 
@@ -100,7 +100,7 @@ def _fields(message: Message, texts: list[Any]) -> tuple[tuple[str, object], ...
     fields = []
     for key, value in message.items():
         if type(value) is str and value and key in _TEXT_FIELDS:
-            value = _layout(value, texts)
+            value = layout(value, texts)
         elif key == "tool_calls" and type(value) is list:
             if None in (calls := [_call(call, texts) for call in value]):
                 return ()
@@ -131,12 +131,19 @@ def _call(call: object, texts: list[Any]) -> Nested | None:
     return Nested(tuple(call), tuple(parts))
 
 
-def _layout(text: str, texts: list[str]) -> FieldPattern:
-    """Templates cut a text at the tags around its reasoning, so the tags and their spaces belong to the shape."""
-    reasoning, closing, answer = text.partition(_THOUGHT)
-    if not closing:
+def has_thoughts(texts: Iterable[str]) -> bool:
+    return any([_THOUGHT in text for text in texts if "<" in text])  # noqa: C419 (a list is faster)
+
+
+def layout(text: str, texts: list[str]) -> FieldPattern:
+    """Templates cut a text at the tags around its reasoning, so the tags and their spaces belong to the shape.
+
+    What lies between them is added to `texts`.
+    """
+    if "<" not in text or _THOUGHT not in text:
         texts.append(text)
         return _TEXT
+    reasoning, closing, answer = text.partition(_THOUGHT)
     opening = _THINK if reasoning.startswith(_THINK) else ""
     return FieldPattern(opening + _spaces(reasoning.removeprefix(opening), texts) + closing + _spaces(answer, texts))
 
