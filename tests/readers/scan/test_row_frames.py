@@ -55,7 +55,9 @@ def text(rng):
 
 def chat(rng, keys=("role", "content"), roles=("user", "assistant"), more=()):
     order = ["system"] * (rng.random() < 0.3) + [*roles] * rng.choice((1, 2))
-    return [dict(zip(keys, (role, reply(rng) if role == roles[1] else text(rng)), strict=True)) for role in (*order, *more)]
+    return [
+        dict(zip(keys, (role, reply(rng) if role == roles[1] else text(rng)), strict=True)) for role in (*order, *more)
+    ]
 
 
 def swift_case(rng, template):

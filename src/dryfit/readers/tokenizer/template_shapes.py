@@ -40,7 +40,7 @@ def take_apart(messages: Sequence[Message], variables: Mapping[str, Any]) -> tup
     for message in messages:
         if type(message) is not dict:
             return (), []
-        role, content = message.get("role"), message.get("content")
+        role, content = message.get("role"), message.get("content", "")
         is_plain = len(message) == 2 and type(role) is type(content) is str and content
         if is_plain and ("<" not in content or _THOUGHT not in content):  # one character is found many times faster
             shape.append(role)

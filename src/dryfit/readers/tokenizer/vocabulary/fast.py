@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
     from dryfit.readers.tokenizer.vocabulary.joined import JoinedEncoder
 
 COMPILES = hasattr(tokenizers.Tokenizer, "compile")
-_PARALLELISM = "TOKENIZERS_PARALLELISM"
 
 _in_bulk = ContextVar("in_bulk", default=False)
 
@@ -132,14 +130,11 @@ class FastVocabulary(PickledByFields):
 
 @contextmanager
 def in_bulk() -> Iterator[None]:
-    """For a large scan, which has a process on every core: use one thread, and the ways that take time to set up."""
+    """For a large scan, which has a process on every core: use the ways that take time to set up."""
     with ExitStack() as stack:
         stack.callback(_in_bulk.set, _in_bulk.get())
         _in_bulk.set(True)
-        if COMPILES:
+        if COMPILES:  # 0.x reads its number of threads only from the environment
             stack.callback(tokenizers.set_max_threads, tokenizers.get_max_threads())
             tokenizers.set_max_threads(1)
-        elif _PARALLELISM not in os.environ:  # 0.x reads this only from the environment
-            stack.callback(os.environ.pop, _PARALLELISM, None)
-            os.environ[_PARALLELISM] = "false"
         yield

@@ -1,8 +1,8 @@
 """Encodes each word once and remembers its ids, which is several times as fast as tokenizers 0.x on most text.
 
 A word here is what lies between two spaces that each follow a visible character. Most pre-tokenizers split there too,
-so a text's ids are those of its words. Many also split between a letter and a mark, as in `self|.name|(text`. A new word
-is then put together from such parts, which are far more often known.
+so a text's ids are those of its words. Many also split between a letter and a mark, as in `self|.name|(text`. A new
+word is then put together from such parts, which are far more often known.
 """
 
 from __future__ import annotations
