@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from itertools import count, groupby
+from functools import cached_property
+from itertools import groupby
 from threading import Thread
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tokenizers
 
 from dryfit.core.errors import Unreadable
 from dryfit.core.text import Text
 from dryfit.readers.tokenizer.vocabulary import AddedToken, PickledByFields, unknown
-from dryfit.readers.tokenizer.vocabulary.words import WordCache, splits_at_words
+from dryfit.readers.tokenizer.vocabulary.words import WordCache, word_cache
+
+if TYPE_CHECKING:
+    from dryfit.readers.tokenizer.vocabulary.joined import JoinedEncoder
 
 COMPILES = hasattr(tokenizers.Tokenizer, "compile")
-_FEW_BATCHES = 16  # a small job should not wait for what makes a large one faster
+
+_in_bulk = ContextVar("in_bulk", default=False)
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,10 @@ class FastVocabulary(PickledByFields):
         """tokenizers 1.x loads without the interpreter's lock, so other work can go on meanwhile."""
         if COMPILES:
             self._loading  # noqa: B018
+
+    @property
+    def is_loading(self) -> bool:
+        return "_loading" in vars(self) and self._loading[0].is_alive()
 
     @cached_property
     def _loading(self) -> tuple[Thread, list[Any]]:
@@ -85,28 +94,25 @@ class FastVocabulary(PickledByFields):
         return {self._engine.token_to_id(token.content): token for token in (*self.listed, *self.extra)}
 
     def encode(self, texts: Sequence[str], special: bool) -> list[list[int]]:
+        if not COMPILES and _in_bulk.get() and self._bulk:
+            return [view.tolist() for view in self._bulk.encode(texts, special)]
+        return self._lists(texts, special)
+
+    def encode_views(self, texts: Sequence[str], special: bool) -> Sequence[Sequence[int]]:
+        return self._bulk.encode(texts, special) if _in_bulk.get() and self._bulk else self._lists(texts, special)
+
+    def _lists(self, texts: Sequence[str], special: bool) -> list[list[int]]:
         # From 0.20, encode_batch_fast skips the offsets.
         encode_batch = getattr(self._engine, "encode_batch_fast", self._engine.encode_batch)
         return [encoding.ids for encoding in encode_batch(list(texts), add_special_tokens=special)]
 
     @cached_property
-    def _batches(self) -> Iterator[int]:
-        return count()
-
-    @cached_property
-    def _words(self) -> WordCache | None:
-        is_exact = splits_at_words(self._engine, self.added.values())
-        return WordCache(partial(self.encode, special=False)) if is_exact else None
-
-    def encode_views(self, texts: Sequence[str], special: bool) -> Sequence[Sequence[int]]:
-        if next(self._batches) < _FEW_BATCHES:
-            return self.encode(texts, special)
+    def _bulk(self) -> JoinedEncoder | WordCache | None:
         if not COMPILES:
-            return list(map(self._words.encode, texts)) if self._words and not special else self.encode(texts, special)
-        from numpy import from_dlpack
+            return word_cache(self._engine, self.added.values(), self._lists)
+        from dryfit.readers.tokenizer.vocabulary.joined import JoinedEncoder
 
-        encodings = self._engine.encode_batch(list(texts), add_special_tokens=special)
-        return [from_dlpack(encoding.ids_dlpack).data for encoding in encodings]
+        return JoinedEncoder(self._engine, self.added)
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._engine.decode([token for token in ids if 0 <= token < self.size], skip_special_tokens=False))
@@ -123,14 +129,12 @@ class FastVocabulary(PickledByFields):
 
 
 @contextmanager
-def one_thread() -> Iterator[None]:
-    """Use one thread, since the scan has a process on every core. 0.x reads this only from the environment."""
-    if not COMPILES:
+def in_bulk() -> Iterator[None]:
+    """For a large scan, which has a process on every core: use the ways that take time to set up."""
+    with ExitStack() as stack:
+        stack.callback(_in_bulk.set, _in_bulk.get())
+        _in_bulk.set(True)
+        if COMPILES:  # 0.x reads its number of threads only from the environment
+            stack.callback(tokenizers.set_max_threads, tokenizers.get_max_threads())
+            tokenizers.set_max_threads(1)
         yield
-        return
-    before = tokenizers.get_max_threads()
-    tokenizers.set_max_threads(1)
-    try:
-        yield
-    finally:
-        tokenizers.set_max_threads(before)
