@@ -17,7 +17,7 @@ from dryfit.commands.loading.target import target_of
 from dryfit.commands.observed import OBSERVED_RULES, ROW_RULES, judge
 from dryfit.core.command import Command
 from dryfit.core.errors import UsageError
-from dryfit.core.job import Parallel
+from dryfit.core.job import Job, Parallel
 from dryfit.core.options import JobSource, Options, StrPath
 from dryfit.core.remedy import RUN
 from dryfit.core.report import Checked, Finding, Lengths, Memory, Outcome, Part, Report, Skipped, unreadable
@@ -28,6 +28,8 @@ from dryfit.readers.context import Context, Target
 from dryfit.readers.hub.settings import Hub
 from dryfit.readers.job_gpus import with_gpu_count
 from dryfit.rules import memory
+from dryfit.rules.data import template
+from dryfit.rules.data.scanned import encoded_data
 from dryfit.runtime.observed.job import Built
 from dryfit.runtime.observed.rows import data_specs
 from dryfit.runtime.rehearsal import data, gpu_only, hidden_conflicts, parallel, rewards
@@ -196,9 +198,17 @@ def _by_rules(result: RunResult, target: Target) -> list[Outcome]:
     trains_on_rows = data_specs(result.observation) or (result.first("trained") and not (job and job.task == "online"))
     if not trains_on_rows or (job and job.task == "generate"):
         return list(memory.check(Context(job, target))) if job and not result.failed else []
-    return judge(
-        result.observation, as_launched(result, target), target, job, (hidden_conflicts.check, *OBSERVED_RULES)
-    )
+    rules = (hidden_conflicts.check, *OBSERVED_RULES)
+    observed = judge(result.observation, as_launched(result, target), target, job, rules)
+    return [*observed, *_without_causes_of(_dropped_by_framework(job, target), observed)]
+
+
+def _dropped_by_framework(job: Job | None, target: Target) -> list[Finding]:
+    """What a framework's template leaves out of the records shows only where they are read."""
+    if not (job and any(spec.encoder and spec.files for spec in job.data)):
+        return []
+    outcomes = (outcome for scanned in encoded_data(Context(job, target)) for outcome in template.check(scanned))
+    return [each for each in outcomes if isinstance(each, Finding) and each.cause == "content-dropped"][:1]
 
 
 def as_launched(result: RunResult, target: Target) -> Command:

@@ -102,3 +102,11 @@ def test_dropped_calls_are_one_warning_with_their_records(tmp_path):
         "warning",
         [2, 3],
     )
+
+
+@pytest.mark.parametrize(("release", "lost"), [("5.20.0", {0: "reasoning"}), ("5.21.0", {})])
+def test_reasoning_under_a_name_that_the_template_does_not_read(release, lost):
+    template = "{% for m in messages %}{{ m.thinking }}{{ m.content }}{% endfor %}"
+    tokenizer = open_tokenizer(models.tokenizer_folder(), Version(release)).with_template(template)
+    record = {"messages": [ASK, {**ANSWER, "reasoning_content": "Look outside."}]}
+    assert Omissions(TRL, tokenizer).find([record], set()) == lost

@@ -61,3 +61,23 @@ def test_checkpointing_under_an_adapter_when_the_miniature_cannot_be_quantized(t
 def test_a_save_is_tried_only_if_the_real_steps_reach_one(tmp_path, every, saves):
     _, checked = run(tmp_path, "python", arguments=f"save_steps={every}, per_device_train_batch_size=16")
     assert ("a checkpoint save" in checked) == saves
+
+
+def test_a_warm_up_of_deepspeeds_own_that_starts_with_two_steps_at_zero(tmp_path):
+    warm_up = {"type": "WarmupLR", "params": {"warmup_min_lr": 0, "warmup_max_lr": "auto", "warmup_num_steps": "auto"}}
+    config = {"zero_optimization": {"stage": 2}, "bf16": {"enabled": "auto"}, "scheduler": warm_up}
+    config |= {"optimizer": {"type": "AdamW", "params": {"lr": "auto"}}, "train_micro_batch_size_per_gpu": "auto"}
+    (tmp_path / "zero.json").write_text(json.dumps(config))
+    run(tmp_path, "torchrun", "--nproc_per_node", "2", arguments='deepspeed="zero.json", warmup_steps=3')
+
+
+def test_a_stream_that_the_first_rank_hands_out(tmp_path):
+    write_model(tmp_path / "model", tokenizer=None)
+    stream = "type('Rows', (torch.utils.data.IterableDataset,), {'__iter__': lambda _: iter(rows)})()"
+    script = SCRIPT.format(arguments="max_steps=8", loading="").replace("=rows", f"={stream}")
+    (tmp_path / "train.py").write_text(script)
+    result = rehearse(tmp_path, "--", "torchrun", "--nproc_per_node", "2", "train.py", environment="transformers-4.37")
+    assert [each for each in result.json["checked"] if "rows through" in each] == [
+        "64 rows through the collator, uncut"
+    ]
+    assert "the rest of the dataset" not in [each["check"] for each in result.json["skipped"]], result.out

@@ -103,3 +103,38 @@ def test_questions_and_answers_that_only_their_records_tell_apart(tmp_path):
     rows = "[{'input_ids': ids, 'labels': ids} for ids in tokenizer([texts[n] for n in numbers])['input_ids']]"
     result, found = run(tmp_path, prepare=prepare, batch=f"pad({rows})")
     assert found == ["eos-not-learned"], result.out
+
+
+def test_an_error_in_backward_is_the_jobs(tmp_path):
+    result, found = run(tmp_path, loss="model(**batch).loss.exp().add_(1)")
+    assert result.json["verdict"] == "fail" and found, result.out
+
+
+def test_labels_that_are_masked_with_the_pad_tokens_id(tmp_path):
+    result, _ = run(tmp_path, batch="{**batch, 'labels': batch['labels'].clamp(min=0)}")
+    assert "not with -100" in result.finding("labels-misaligned")["message"], result.out
+
+
+def test_an_attention_mask_that_takes_the_eos_for_padding(tmp_path):
+    hidden = "batch['input_ids'] == 2"
+    batch = f"{{**batch, 'attention_mask': ~({hidden}), 'labels': batch['labels'].masked_fill({hidden}, -100)}}"
+    result, _ = run(tmp_path, prepare="tokenizer.pad_token = tokenizer.eos_token", batch=batch)
+    assert "also the pad token" in result.finding("eos-not-learned")["message"], result.out
+
+
+def test_a_dataset_that_is_built_again_for_each_epoch_counts_once(tmp_path):
+    write_model(tmp_path / "model")
+    script = LOOP.format(prepare="", end="<|im_end|>", batch="batch", loss="model(**batch).loss")
+    loader = "torch.utils.data.DataLoader(list(range(24)), 2, collate_fn=collate)"
+    (tmp_path / "train.py").write_text(script.replace(loader, f"(each for _ in range(5) for each in {loader})"))
+    result = rehearse(tmp_path, "--no-proofs", "train.py")
+    assert result.json["findings"] == [], result.out
+    assert "24 rows through the collator, uncut" in result.json["checked"]
+
+
+def test_an_optimizer_of_the_scripts_own_is_sized_by_its_state(tmp_path):
+    prepare = "torch.optim.AdamW = type('Prodigal', (torch.optim.AdamW,), {})"
+    with observing() as seen:
+        result, _ = run(tmp_path, prepare=prepare)
+    assert seen.job.training.optimizer.value == "two_states"
+    assert result.json["memory"]["parts"]["optimizer"] >= 2 * result.json["memory"]["parts"]["weights"]

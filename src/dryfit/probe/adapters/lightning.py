@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from importlib import import_module
 from typing import Any
@@ -24,6 +25,9 @@ def map_connector(module: Any) -> None:
 
     @around(next(getattr(module, name) for name in _CONNECTORS if hasattr(module, name)), "__init__")
     def construct(original: Any, self: Any, *args: Any, **options: Any) -> None:
+        if "distributed_backend" in (signature := inspect.signature(original)).parameters:
+            _construct_early(original, signature.bind(self, *args, **options).arguments)
+            return
         if options.get("accelerator") != "cpu":
             substituted("device", "cuda", "cpu")
         strategy = _strategy(options.get("strategy"), package)
@@ -38,6 +42,18 @@ def map_connector(module: Any) -> None:
             options["precision"] = 32
         options["plugins"] = _without_precision(options.get("plugins"))
         original(self, *args, **options)
+
+
+def _construct_early(original: Any, options: dict[str, Any]) -> None:
+    """Before 1.5, `gpus` and the name of a backend choose both the device and the strategy."""
+    ranks = _ranks(options)
+    substituted("device", "cuda", "cpu")
+    if str(options["precision"]) not in _FULL_PRECISIONS:
+        substituted("precision")
+        asked_of_precision(str(options["precision"]))
+    on_cpu = {"gpus": None, "auto_select_gpus": False, "num_nodes": 1, "num_processes": ranks, "precision": 32}
+    backend = dict.fromkeys({"distributed_backend", "accelerator"} & set(options), "ddp_cpu" if ranks > 1 else None)
+    original(**{**options, **on_cpu, **backend, "sync_batchnorm": False})
 
 
 def count_steps(module: Any) -> None:

@@ -116,7 +116,8 @@ def _save_tokenizer(tokenizer: Any, folder: str) -> None:
         return
     draft = f"{folder}.{os.getpid()}"
     try:
-        getattr(tokenizer, "tokenizer", tokenizer).save_pretrained(draft)
+        is_processor = not hasattr(tokenizer, "convert_tokens_to_ids")
+        (tokenizer.tokenizer if is_processor else tokenizer).save_pretrained(draft)
         os.rename(draft, folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
@@ -245,9 +246,25 @@ def _optimizer(optimizer: Any) -> dict[str, Any]:
         "lr": max(rates, default=None),
         "fused": bool(defaults.get("fused")),
         "momentum": bool(defaults.get("momentum")),
+        "states": _states(optimizer),
         "paged": bool(getattr(optimizer, "is_paged", False)),
         "bits": getattr(getattr(optimizer, "args", None), "optim_bits", None),
     }
+
+
+def _states(optimizer: Any) -> list[int] | None:
+    """How many tensors like itself it keeps for most matrices, and at most. None if some have another form."""
+    counts: Counter[int] = Counter()
+    for parameter, state in getattr(optimizer, "state", {}).items():
+        held = [each for each in state.values() if not isinstance(each, (bool, int, float)) and _is_large(each)]
+        if any(getattr(each, "shape", None) != parameter.shape or each.dtype != parameter.dtype for each in held):
+            return None
+        counts[len(held)] += parameter.ndim == 2
+    return [counts.most_common(1)[0][0], max(counts)] if sum(counts.values()) else None
+
+
+def _is_large(value: Any) -> bool:
+    return not hasattr(value, "numel") or value.numel() > 1
 
 
 def _loader(loader: Any) -> dict[str, Any]:

@@ -39,6 +39,7 @@ class RowWriter:
         self.facts: dict[str, Any] = {"role": role, "place": place, "name": name, "total": None, "whole": False}
         self.count = 0  # records written
         self._pairs = 0
+        self._has_spare_column = True
         self._widths: set[int] = set()
         self._pending: list[str] = []
         self._labels = LabelUse()
@@ -96,6 +97,9 @@ class RowWriter:
         facts["numbered"] = numbers is not None
         facts["width"] = max(width, facts.get("width", 0))
         self._widths.add(width)
+        if self._has_spare_column:  # batches that are padded to their longest row have none, unless the mask hides EOS
+            self._has_spare_column = min(row[-1].get("padding", 0) if row else 0 for row in rows) == 1
+            facts["hides_last"] = self._has_spare_column and len(self._widths) > 2
         for number, lines in zip(numbers or range(self.count + 1, self.count + 1 + len(grouped)), grouped):
             first, *more = lines = lines or [{"ids": []}]
             self._pending.append(_as_json(number, lines))

@@ -108,8 +108,9 @@ def map_devices(torch: Any) -> None:
             return getattr(engine, name)
 
         def run_backward(self, *args: Any, **kwargs: Any) -> Any:
+            original = engine.run_backward  # by this name, its errors count as the job's
             with OnCpu():
-                return engine.run_backward(*args, **kwargs)
+                return original(*args, **kwargs)
 
     OnCpu().__enter__()
     engine = torch.autograd.Variable._execution_engine

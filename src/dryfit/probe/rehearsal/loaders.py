@@ -11,7 +11,7 @@ from itertools import count
 from types import SimpleNamespace
 from typing import Any
 
-from .. import frames
+from .. import frames, records
 from ..observe import label_use
 from ..observe.live_trainer import own_loader, shows_labels
 from ..observe.rows import RowWriter, user_line
@@ -29,9 +29,11 @@ from .sweep import IndexedSweep, Sweep, sweep_stream
 EVALUATED_BATCHES = 2
 
 _swept: dict[object, tuple[Any, Sweep]] = {}  # holding the loader keeps an id from being used again
+_started: dict[object, tuple[Any, int]] = {}  # with the number of each one's dataset, which is the same on all ranks
 _cuts: dict[int, Any] = {}  # the lengths at which a tokenizer was told to cut, with the user's line
 _in_order: list[Any] = []  # the loaders that the user's code made before training, and that do not shuffle
 _shuffled: list[Any] = []  # the others
+_made_at: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # the user's lines on the stack
 _embeddings: weakref.WeakSet[Any] = weakref.WeakSet()
 next_number = count().__next__  # of a dataset in the observation
 latest = SimpleNamespace(batch=None, writer=None)  # the batch that the job got last, and the writer of its dataset
@@ -47,6 +49,8 @@ def cut_loaders(torch: Any) -> None:
     def construct(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
         original(self, *args, **kwargs)
         self.pin_memory = False
+        stack = frames.stack(sys._getframe())
+        _made_at[self] = [frames.place(*at) for at in stack if frames.is_users(at[0].f_code.co_filename)]
         if self.num_workers > 1:  # one worker still shows what fails only in a worker
             substituted("num_workers", self.num_workers, 1)
             workers.remember(self)
@@ -60,6 +64,9 @@ def cut_loaders(torch: Any) -> None:
         if data.get_worker_info() is not None or _state.sweeping:  # a dataset may hold a loader of its own
             return original(loader)  # type: ignore[no-any-return]
         is_eval = _state.evaluating or not torch.is_grad_enabled()
+        # Each rank starts a pass, even where only the first takes the batches and hands them out.
+        if _key(loader) not in _started:
+            _started[_key(loader)] = loader, next_number()
         return _batches(loader, original(loader), "eval" if is_eval else "train")
 
     @around(torch.nn.Embedding, "__init__")
@@ -69,7 +76,9 @@ def cut_loaders(torch: Any) -> None:
 
 
 def has_rows() -> bool:
-    return any(sweep.writer.count for _, sweep in _swept.values())
+    """Whether a loader's rows were taken, here or by the rank that hands its batches out."""
+    is_handed_out = bool(records.rank()) and not _started.keys() <= _swept.keys()
+    return is_handed_out or any(sweep.writer.count for _, sweep in _swept.values())
 
 
 def watch_truncation(module: Any) -> None:
@@ -114,22 +123,16 @@ def _sweep_unstarted(trainer: Any) -> None:
     """Take the rows of a Trainer that failed before its first step, so that the failure hides none of their faults."""
     if seen.forwards or not current().sweeps:
         return
-    loader = own_loader(trainer, trainer.train_dataset, "train")
-    if not _swept:
-        _sweep(loader, None, "train")
-    writer = next(iter(_swept.values()))[1].writer
-    if writer.count and not writer.facts.get("causal"):
-        loader.num_workers, _state.sweeping = 0, True
-        try:
-            shows_labels(trainer, writer, next(iter(loader)))
-        finally:
-            _state.sweeping = False
+    if not (_swept or workers.is_shared(trainer.train_dataset)):
+        _sweep(own_loader(trainer, trainer.train_dataset, "train"), None, "train")
+    for _, sweep in list(_swept.values())[:1]:
+        shows_labels(trainer, sweep.writer, sweep.first)
 
 
 def _sweep_unreached() -> None:
     """Sweep the loaders that a hand-written loop did not reach: in its few steps, or because it failed first."""
     if not _swept and getattr(sys, "last_value", None) and models and current().sweeps:
-        for loader in (_shuffled or _in_order)[:1]:
+        for loader in [each for each in _shuffled or _in_order if not workers.is_shared(each.dataset)][:1]:
             raised(_sweep, loader, None, "train")
     # One that trains in order may have more loaders to train on.
     trained = [loader for loader, sweep in _swept.values() if sweep.writer.facts["role"] == "train"]
@@ -155,6 +158,14 @@ def _key(loader: Any) -> object:
     return (*key, "eval") if is_both else key
 
 
+def _of_earlier_epoch(loader: Any) -> Sweep | None:
+    """A loop may build its dataset again for each epoch. Its records then count once."""
+    if seen.in_trainer or not (seen.steps and _made_at.get(loader) and hasattr(loader.dataset, "__len__")):
+        return None
+    alike = ((own, sweep) for own, sweep in _swept.values() if _made_at.get(own) == _made_at[loader])
+    return next((sweep for own, sweep in alike if len(own.dataset) == len(loader.dataset)), None)
+
+
 def _limits() -> Limits:
     """The models' limits. Of a model that is no transformers model, only the largest embedding is known."""
     return limits_of(models) if models else Limits(max((each.num_embeddings for each in _embeddings), default=None))
@@ -164,7 +175,8 @@ def _sweep(loader: Any, batches: Any, role: str) -> Any:
     """Write the loader's rows. Return what is left of the job's `batches`, which are None if it has not asked."""
     import torch
 
-    writer = RowWriter(current().observation, next_number(), role, place_of(loader))
+    _, number = _started.get(_key(loader)) or (loader, next_number())
+    writer = RowWriter(current().observation, number, role, place_of(loader))
     sweep = Sweep(_limits(), writer, is_fed=batches is not None)
     # A sequence-parallel collator may hand out only a piece of each row.
     writer.note(pieces=current().group > 1)
@@ -201,6 +213,8 @@ def _batches(loader: Any, batches: Iterator[Any], role: str) -> Iterator[Any]:
     """The sweep waits for the first `next`, as the job may still prepare its dataset after `iter`."""
     import torch
 
+    if _key(loader) not in _swept and (earlier := _of_earlier_epoch(loader)):
+        _swept[_key(loader)] = loader, earlier
     if _key(loader) not in _swept and current().sweeps:
         batches = _sweep(loader, batches, role)
     sweep = _swept.get(_key(loader), (None, None))[1]

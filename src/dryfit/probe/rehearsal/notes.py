@@ -73,6 +73,14 @@ def stop(after: str) -> NoReturn:
     raise SystemExit(0)
 
 
+def _refuses_our_keyword(error: BaseException) -> bool:
+    """Whether a function refused an argument that its wrapper added, as one of an unknown release may."""
+    refused = re.search(r"(?:unexpected keyword|multiple values for) argument '(\w+)'", str(error))
+    calls = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][-2:]
+    is_wrapper = len(calls) == 2 and calls[0].f_code.co_filename == __file__ and "kwargs" in calls[0].f_locals
+    return bool(refused and is_wrapper and refused[1] not in calls[0].f_locals["kwargs"])
+
+
 def record_failure() -> None:
     """The exception that ends this process, for dryfit to judge whether the rehearsal brought it about."""
     error = getattr(sys, "last_value", None)
@@ -85,6 +93,7 @@ def record_failure() -> None:
     ours = (
         any(os.path.dirname(frame.filename) == os.path.dirname(__file__) for frame in last) and "original(" not in code
     )
+    ours = ours or _refuses_our_keyword(error)
     chain: list[str] = []
     while error is not None and len(chain) < 5:
         chain.append(f"{type(error).__name__}: {str(error).strip()[:2000]}")

@@ -44,6 +44,7 @@ class Sweep:
         self.is_run = self.is_trained = False  # whether a hand-written loop ran its batches, and trained on them
         self.start = time.monotonic()
         self.rows = 0
+        self.first: Any = None  # batch
         self.counts: Counter[str] = Counter()
         self.found: dict[str, tuple[Breach, list[int]]] = {}
         self.suspects: dict[str, Any] = {}  # by cause, the first batch that the model could not take as it is
@@ -63,6 +64,7 @@ class Sweep:
         return [each for each in found if each.cause != "position-out-of-range" or each.value > each.limit + spare]
 
     def suspect(self, batch: Any) -> list[Breach]:
+        self.first = batch if self.first is None else self.first
         found = self.breaches(batch)
         for breach in found:
             self.suspects.setdefault(breach.cause, batch)

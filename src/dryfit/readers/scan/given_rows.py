@@ -23,6 +23,9 @@ def misalignment(row: Row) -> Fault | None:
     # Padding equals itself under any shift, so the counts are compared with each other first.
     if ahead > same + 1 and ahead >= labelled - 1:
         return symptoms.SHIFTED
+    others = [(place, label) for place, label in enumerate(labels) if label >= 0 and label != ids[place + 1]]
+    if len({label for _, label in others}) == 1 and others[_RUN - 1 :] and others[_RUN - 1][0] - others[0][0] < _RUN:
+        return symptoms.FILLED_LABELS
     return symptoms.OTHER_LABELS if labelled > 1 and 2 * same < labelled else None
 
 

@@ -26,6 +26,7 @@ SAME_WHEN_CUT = Fault("answer-truncated", Text("the limit leaves both sides the 
 PADDING = Fault("padding-trained", Text("its padding has labels"))
 SHIFTED = Fault("labels-misaligned", Text("each label is the next position's id"))
 OTHER_LABELS = Fault("labels-misaligned", Text("its labels are not its ids"))
+FILLED_LABELS = Fault("labels-misaligned", Text("a part of it has one token for every label"))
 # Only a sign of a cut: an earlier turn has an EOS, so this is no fault of its own.
 UNFINISHED = Fault("answer-truncated", Text("its last answer does not end in EOS"))
 # Likewise: an answer need not end in a full stop.
@@ -58,6 +59,7 @@ SYMPTOMS = (
     PADDING,
     SHIFTED,
     OTHER_LABELS,
+    FILLED_LABELS,
     *OMITTED.values(),
 )
 

@@ -72,7 +72,8 @@ _FUNCTIONS = {"raise_exception": _raise, "strftime_now": lambda pattern: datetim
 class Template:
     """A chat template. A frequent shape of conversation gets a frame, which is many times faster than Jinja."""
 
-    def __init__(self, source: str, constants: dict[str, Any]) -> None:
+    def __init__(self, source: str, constants: dict[str, Any], aliases_reasoning: bool) -> None:
+        self._aliases = aliases_reasoning
         self._definition = source, _FILTERS, {**_FUNCTIONS, **constants}
         self._seen = Counter[Shape]()
         self._frames: dict[Shape, TemplateFrame] = {}
@@ -117,10 +118,10 @@ class Template:
         if not shape or shape in self._frames:
             return self._frames.get(shape)
         holed, given = put_together(shape, stand_ins(texts))
-        return self._frame_maker.frame(_normalised(holed), len(texts), given)
+        return self._frame_maker.frame(_normalised(holed, self._aliases), len(texts), given)
 
     def _render_exact(self, messages: Sequence[Message], variables: dict[str, Any]) -> str:
-        conversation = _normalised(messages)
+        conversation = _normalised(messages, self._aliases)
         try:
             return self._sandbox.render({**variables, "messages": conversation})
         except Unreadable:
@@ -147,7 +148,9 @@ class Template:
 
 
 @lru_cache(maxsize=16)
-def compile_template(source: str, special_tokens: tuple[tuple[str, str], ...], spans: bool = False) -> Template:
+def compile_template(
+    source: str, special_tokens: tuple[tuple[str, str], ...], spans: bool = False, aliases_reasoning: bool = True
+) -> Template:
     """With `spans`, the output marks each `{% generation %}` block, for `split_spans` to find."""
 
     def plain_tags(match: re.Match[str]) -> str:
@@ -157,7 +160,7 @@ def compile_template(source: str, special_tokens: tuple[tuple[str, str], ...], s
         return f"{{%{before} with %}}{_OPEN * spans}{{% if true {after}%}}"
 
     constants = {"tools": None, "documents": None, **dict(special_tokens)}
-    return Template(GENERATION.sub(plain_tags, source), constants)
+    return Template(GENERATION.sub(plain_tags, source), constants, aliases_reasoning)
 
 
 def markers(text: str) -> set[str]:
@@ -178,7 +181,7 @@ def split_spans(marked: str) -> tuple[str, list[tuple[int, int]]]:
 
 def render_continued(template: Template, messages: Sequence[Message], variables: dict[str, Any]) -> str:
     """The conversation up to the end of its last message's text, so that the model goes on with it."""
-    *earlier, last = _normalised(messages)
+    *earlier, last = _normalised(messages, False)
     content = last.get("content")
     text = template.render([*earlier, {**last, "content": f"{content}{_CONTINUE}"}], variables)
     kept, tag, rest = text.rpartition(_CONTINUE.strip())
@@ -187,8 +190,8 @@ def render_continued(template: Template, messages: Sequence[Message], variables:
     return kept if rest.startswith(" ") else kept.rstrip()
 
 
-def _normalised(messages: Sequence[Message]) -> list[Message]:
-    """Return the messages as a template gets them: without null fields, and with reasoning under both names."""
+def _normalised(messages: Sequence[Message], aliases_reasoning: bool) -> list[Message]:
+    """Return the messages as a template gets them: without null fields, and perhaps with reasoning under both names."""
     if not messages or not all(isinstance(message, dict) for message in messages):
         raise TemplateRejects(
             Text("the conversation is empty, or is not a list of messages"),
@@ -198,7 +201,7 @@ def _normalised(messages: Sequence[Message]) -> list[Message]:
     for message in messages:
         if None in message.values():
             message = {key: value for key, value in message.items() if value is not None}
-        if not message.keys().isdisjoint(REASONING):
+        if aliases_reasoning and not message.keys().isdisjoint(REASONING):
             reasoning = next(message[key] for key in REASONING if key in message)
             message = {"thinking": reasoning, **message, REASONING[0]: reasoning}
         result.append(message)

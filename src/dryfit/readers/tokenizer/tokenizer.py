@@ -34,6 +34,7 @@ class Tokenizer(PickledByFields):
     config: Mapping[str, Any] = field(default_factory=dict, repr=False)
     generation_stops: tuple[int, ...] = ()
     file: str | None = None  # where its special tokens are set
+    aliases_reasoning: bool = True  # from transformers 5.21, a template gets a message's reasoning under each name
     new_tokens: tuple[str, ...] = ()  # that were added to it after it was loaded
     images: ImageProcessor | None = field(default=None, repr=False)  # the processor that was saved with it
 
@@ -184,7 +185,7 @@ class Tokenizer(PickledByFields):
         source = source or (tools and self.templates.get("tool_use")) or self.templates.get("default")
         if not source:
             raise TemplateRejects(Text("it is a conversation, but the tokenizer has no chat template"))
-        return compile_template(source, self._special_items, spans)
+        return compile_template(source, self._special_items, spans, self.aliases_reasoning)
 
     @cached_property
     def _special_items(self) -> tuple[tuple[str, str], ...]:
@@ -228,8 +229,9 @@ def loading_tokenizer(source: Files | Path, transformers: Version | None) -> Tok
     saved = Saved(source, rebuilds=transformers is None or transformers.major >= 5, is_assumed=transformers is None)
     vocabulary = saved.vocabulary()
     getattr(vocabulary, "start_loading", tuple)()
+    aliases = transformers is None or transformers.release >= (5, 21)
     tokenizer = Tokenizer(
-        source.label, vocabulary, saved.special, saved.templates(), saved.config, saved.stops(), saved.file
+        source.label, vocabulary, saved.special, saved.templates(), saved.config, saved.stops(), saved.file, aliases
     )
     if "vision_config" not in saved.model_config:
         return tokenizer

@@ -12,6 +12,7 @@ from dryfit.readers.scan.symptoms import (
     EOS_MASKED,
     EOS_MISSING,
     EOS_OTHER,
+    FILLED_LABELS,
     NO_LABELS,
     OTHER_LABELS,
     PADDING,
@@ -42,6 +43,8 @@ def _faults(data: Scanned) -> Iterator[Outcome]:
         yield Checked(LABELS)
         if data.count(SHIFTED, OTHER_LABELS) and not data.context.job.sequences.shifted:
             yield _misaligned(data)
+        if data.count(FILLED_LABELS):
+            yield _filled(data)
         if data.count(NO_LABELS):
             yield _no_labels(data)
         if data.count(PADDING) > _FEW_PADDED * data.scan.records:
@@ -71,6 +74,16 @@ def _misaligned(data: Scanned) -> Finding:
         effect = Text("A causal model needs the prompt and the answer in one sequence, and labels that repeat its ids.")
         advice = Text("join the prompt and the answer, and copy the ids to the labels, with -100 for the prompt")
     return data.finding([SHIFTED, OTHER_LABELS], message, explanation=effect, fixes=[Fix(advice)])
+
+
+def _filled(data: Scanned) -> Finding:
+    share = data.share(data.count(FILLED_LABELS))
+    return data.finding(
+        [FILLED_LABELS],
+        Text("labels are masked with a token's id, and not with -100, in {share}", share=share),
+        explanation=Text("The loss ignores only -100, so the model is trained to write that token there."),
+        fixes=[Fix(Text("mask the labels with -100, not with the pad token's id"))],
+    )
 
 
 def _padding(data: Scanned) -> Finding:

@@ -41,6 +41,10 @@ _OPTIMIZERS = {
     "rmsprop": Optimizer(copies=1, foreach=1),
     "sgd": Optimizer(),
     "sgd_momentum": Optimizer(copies=1),
+    # Those of a script's own, which update one tensor at a time.
+    "one_state": Optimizer(copies=1, per_tensor=8),
+    "muon_with_adamw": Optimizer(copies=1, per_tensor=8, embedding=4),
+    "two_states": Optimizer(copies=2, per_tensor=8),
 }
 
 

@@ -171,6 +171,8 @@ def _pad_missing(context: Context, tokenizer: Tokenizer) -> Iterator[Finding]:
     spec = context.job.model
     if tokenizer.pad or spec.pad_token.value or (spec.pads_with_eos and tokenizer.eos) or spec.pad_token.given:
         return
+    if any(data.temporary for data in context.job.data):  # its batches were seen, so it has padded them somehow
+        return
     if context.job.sequences.padding == "none" or not (tokenizer.eos or tokenizer.config):
         return
     advice = Text("give it one that the model already has")

@@ -25,6 +25,7 @@ class ObservedEncoder:
     masks_padding: bool = False  # but the loop first masked what the attention mask hides
     ignored: int | None = None  # a token whose labels the loop or its loss leaves out
     unmasked: bool = False  # the collator drops the dataset's own masking of the prompts
+    hides_last: bool = False  # the attention mask takes each row's last token for padding
     shifted_twice: bool = False
     pieces: bool = False  # each row is only one rank's part of a sequence, so its labels say nothing
     cut_at: int | None = None  # the length at which the tokenizer was seen to cut texts
@@ -55,6 +56,9 @@ class ObservedEncoder:
         if self.ignored is not None:
             parts = [new for part in parts for new in (without(part[0], self.ignored) if part[1] else [part])]
             padding = 0 if pad in (None, self.ignored) else padding
+            labels = [IGNORED_LABEL if label == self.ignored else label for label in labels]
+        if self.hides_last and pad is not None and pad in stops and not padding and stops.isdisjoint(ids[-1:]):
+            parts, labels = [*parts, ([pad], Mark.MASKED)], labels and [*labels, IGNORED_LABEL]
         if self.shifted_twice:
             labels = _next_labels(parts)
         is_cut = len(ids) == self.cut_at and ids[-1] != pad and stops.isdisjoint(ids[-TAIL:])

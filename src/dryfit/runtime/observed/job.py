@@ -43,6 +43,9 @@ _OPTIMIZERS = {
     "lion": "lion_32bit",
     "lion8bit": "lion_8bit",
 }
+_OF_PYTORCH = ("sgd", "adagrad", "rmsprop", "adafactor")
+# Any other, by how many tensors it was seen to keep for most matrices, and at most.
+_BY_STATES = {(1, 1): "one_state", (1, 2): "muon_with_adamw", (2, 2): "two_states"}
 _FROM_ITS_LAYER = re.compile(r"(?<=\.)\w+\.\d+\..*")
 _HALVES = ("bf16", "fp16")
 _SAMPLED = 64
@@ -272,6 +275,8 @@ def _optimizer(optimizer: Section) -> Setting[str]:
         name = "adamw_bnb_8bit" if optimizer.get("bits") == 8 else name + "_fused" * optimizer.get("fused")
     elif name == "sgd" and optimizer.get("momentum"):
         name = "sgd_momentum"
+    elif kind not in _OPTIMIZERS and kind not in _OF_PYTORCH:
+        name = _BY_STATES.get(tuple(optimizer.get("states") or ()), name)
     return optimizer.named("optimizer", name)
 
 

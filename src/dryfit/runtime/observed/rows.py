@@ -100,6 +100,7 @@ def _dataset(file: Path, indexes: Sequence[Path]) -> ObservedData:
         scores_padding=scored and not masks_more,
         masks_padding=bool(facts.get("masks_padding")),
         chooses_labels=not masks_more,
+        hides_last=all(share.get("hides_last") for share in shares),
         unmasked=bool(facts.get("unmasked")),
         ignored=next(iter(facts.get("ignored", ())), None),
         pieces=bool(facts.get("pieces")),

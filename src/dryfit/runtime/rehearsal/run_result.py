@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 import tempfile
 import weakref
@@ -19,6 +20,7 @@ from dryfit.runtime.supervisor import Run, supervise
 Record = Mapping[str, Any]
 
 HANG_SECONDS = 60  # no step of a miniature takes this long
+_LOST_A_RANK = re.compile(r"Connection (closed|reset) by peer")
 _SLOW = ("collective-timeout", "job-stalled")
 
 
@@ -40,7 +42,11 @@ class RunResult:
     @property
     def failed(self) -> bool:
         """Whether it failed. The records count too, as a script may catch the exit with which the probe ends it."""
-        return self.run.code != 0 or self.run.timed_out or bool(self.first("fault") or self.first("gave-up"))
+        if self.run.timed_out or self.first("fault") or self.first("gave-up"):
+            return True
+        # The rehearsal stops each rank by its own clock, and a later one then loses the earlier.
+        errors = [failure["chain"][0] for failure in self.of("failed")]
+        return self.run.code != 0 and not (self.first("stopped") and errors and all(map(_LOST_A_RANK.search, errors)))
 
     @property
     def world(self) -> int | None:

@@ -30,6 +30,7 @@ _state = SimpleNamespace(
     group=0,
     step=0,
     stepping=0,
+    rates=(),  # of an engine's groups, before its step
     in_backward=False,
     optimizer_line=None,
     loss=lambda: None,  # the latest, weakly
@@ -198,6 +199,7 @@ def _stepped(optimizer: Any, engine: Any, gradients: Callable[[], list[Any]]) ->
         else:  # it has put flat buffers in their place, and dropped empty groups
             held = (group for group in given.get(optimizer, ()) if group["params"])
             groups = [{**group, **own} for group, own in zip(groups, held)]
+            groups = [{"initial_lr": group.get("lr"), **group, "lr": rate} for group, rate in zip(groups, _state.rates)]
         _log.stepped(optimizer, groups, clears=engine is not None)
         facts.update(_log.table(), **_gradients(gradients()), built=_state.optimizer_line)
     else:
@@ -240,6 +242,8 @@ def watch_deepspeed(module: Any) -> None:
     @around(module.DeepSpeedEngine, "_take_model_step")
     def step(original: Any, engine: Any, *args: Any, **kwargs: Any) -> Any:
         applied = _full_gradients() if _state.step < FOLLOWED else []
+        # The engine steps its scheduler too.
+        _state.rates = [group.get("lr") for group in engine.basic_optimizer.param_groups]
         _state.stepping += 1
         try:
             result = original(engine, *args, **kwargs)

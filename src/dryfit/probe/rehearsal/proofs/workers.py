@@ -15,11 +15,17 @@ from .results import measured, place
 _loaders: list[tuple[Any, int, Any]] = []
 
 
+def is_shared(dataset: Any) -> bool:
+    """Whether all ranks must start a pass over it together, as PyTorch then gives them one seed."""
+    return "IterDataPipe" in (kind.__name__ for kind in type(dataset).__mro__)
+
+
 def remember(loader: Any) -> None:
     """Keep a loader with several workers if its dataset is the user's own: a library's splits itself."""
     module = type(loader.dataset).__module__
     file = getattr(sys.modules.get(module), "__file__", None)
-    if current().measures and (module == "__main__" or (file and frames.is_users(file))):
+    is_users = module == "__main__" or (file and frames.is_users(file))
+    if current().measures and is_users and not is_shared(loader.dataset):
         _loaders.append((loader, loader.num_workers, place()))
 
 
