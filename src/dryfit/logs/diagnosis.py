@@ -119,6 +119,8 @@ def _refined(finding: Finding, case: Case) -> Finding:
 
 
 def _unknown(ranking: Ranking) -> Text:
+    if ranking.first.kind == "stack":
+        return Text("the traceback is cut off before the line that names its error")
     if ranking.weight == Weight.ECHO:
         return Text("the job failed, but the log holds only errors that follow from the first one")
     said = shorten(ranking.first.headline)

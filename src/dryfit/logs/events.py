@@ -14,6 +14,7 @@ from dryfit.logs.lines import EXCEPTION, LONGEST, Line, author, read_row, read_r
 from dryfit.logs.progress import ProgressMark, bar_count, read_mark
 from dryfit.logs.routine import Routine, shape_of
 from dryfit.logs.sources import Log
+from dryfit.logs.spelling import requoted
 
 # "stack" is a traceback whose last line is missing; "line" is any other line, which may or may not show a failure.
 Kind = Literal["exception", "assert", "abort", "stack", "line"]
@@ -190,6 +191,7 @@ class Parser:
 
     def _raise(self, line: Line, writer: _Writer) -> None:
         event = self._add("exception", line)
+        event.message = requoted(event.message)
         event.frames, event.aside = writer.frames or self._paddle_frames(line, writer), writer.aside
         event.logged = writer.logged and writer.opened is not None
         # An exception quoted in another's message, as DataLoader workers and Ray do, is part of the same failure.

@@ -13,8 +13,8 @@ from dryfit.logs.events import Event
 from dryfit.logs.frames import Frame
 from dryfit.logs.matching import Matcher, SignatureMatch
 from dryfit.logs.progress import Progress
-from dryfit.logs.quoted import is_bug_report, possible_errors, quoted_errors, raised_by
-from dryfit.logs.reading import Reading
+from dryfit.logs.quoted import first_try, is_bug_report, possible_errors, quoted_errors, raised_by
+from dryfit.logs.reading import ParsedLog, Reading
 
 _NUMBERS = re.compile(r"0x[0-9a-f]+|\d+")
 _EXIT_CODE = re.compile(r"(?:code|signal)\W{1,4}\d+", re.IGNORECASE)
@@ -80,11 +80,15 @@ def _quoted(reading: Reading) -> list[Failure]:
     has_trained = any(parsed.progress.advanced for parsed in reading.logs)
     if any(parsed.progress.seen for parsed in reading.logs) and not is_bug_report(reading.text, has_trained):
         return []
-    events = [event for parsed in reading.logs for event in parsed.events if not _survived(event, parsed.progress)]
+    events = [event for parsed in reading.logs for event in _events(parsed) if not _survived(event, parsed.progress)]
     if quoted := quoted_errors(events, reading.text):
         return _matched([Failure([event], False, False) for event in quoted], reading)
     guessed = _matched([Failure([event], False, False) for event in possible_errors(events, reading.text)], reading)
     return [failure for failure in guessed if failure.match] or guessed[:1]
+
+
+def _events(parsed: ParsedLog) -> Sequence[Event]:
+    return parsed.events if parsed.progress.advanced else first_try(parsed.events)
 
 
 def _matched(failures: list[Failure], reading: Reading) -> list[Failure]:
@@ -108,7 +112,7 @@ def _merge(reading: Reading) -> list[Failure]:
         # Often only rank 0 says that the job finished, and only on standard output.
         elsewhere = finished[parsed.log.job] > parsed.progress.finished
         elsewhere = elsewhere or (a_rank_finished and parsed.log.rank is not None and not parsed.progress.finished)
-        for event in parsed.events:
+        for event in _events(parsed):
             survived = _survived(event, parsed.progress) or (elsewhere and not event.ends_process)
             said = event.said
             shape = _NUMBERS.sub("", said[:300]).strip()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from dryfit.catalog.log_hints import all_hints
 from dryfit.core.report import Evidence, Finding, Fix
 from dryfit.core.text import Text
 from dryfit.logs.case import shorten
@@ -62,7 +63,7 @@ def waiting_place(reading: Reading) -> Iterator[Finding]:
     """At most one warning. It is only a suspicion, since a log cannot show that time has passed."""
     for parsed in reading.logs:
         seen, evidence = _dumped(parsed) or _last_line(parsed)
-        for pattern, message, fixes in _PLACES:
+        for pattern, message, fixes in (*_programs_places(reading.text), *_PLACES):
             if pattern.search(seen) and (pattern is not _COLLECTIVE or "\n" in seen):
                 yield Finding(
                     cause="job-stalled",
@@ -76,6 +77,13 @@ def waiting_place(reading: Reading) -> Iterator[Finding]:
                 return
 
 
+def _programs_places(log: str) -> Iterator[tuple[re.Pattern[str], str, tuple[Text, ...]]]:
+    """The `job-stalled` entries of the packages' `logs.toml`."""
+    for entry in (entry for hints in all_hints() for entry in hints.advice):
+        if "job-stalled" in entry.causes and entry.reads and re.search(entry.near, log):
+            yield re.compile(entry.reads), entry.means, entry.fixes
+
+
 def _dumped(parsed: ParsedLog) -> tuple[str, tuple[Evidence, ...]] | None:
     if "MainThread" not in parsed.text or not (dump := _DUMP.search(parsed.text)):
         return None
@@ -86,6 +94,8 @@ def _dumped(parsed: ParsedLog) -> tuple[str, tuple[Evidence, ...]] | None:
 def _last_line(parsed: ParsedLog) -> tuple[str, tuple[Evidence, ...]]:
     last = parsed.kept.excerpts[-1]
     lines = last.text.rstrip("`\r\n ").split("\n")
+    if len(lines) > 2 and not lines[-2].strip(" `\r") and lines[-1].rstrip().endswith(("?", "\uff1f")):
+        lines = "\n".join(lines[:-1]).rstrip("`\r\n ").split("\n")  # a question under a pasted log
     if parsed.progress.advanced:
         return "", ()
     return lines[-1][:2000], (Evidence(shorten(lines[-1].strip()), parsed.log.name, last.line + len(lines) - 1),)

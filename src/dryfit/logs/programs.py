@@ -21,6 +21,8 @@ _LAUNCHERS = re.compile(
 )
 # A line of a package list.
 _LISTED = re.compile(r"(?im)^[-* `]{0,8}[\w -]{2,30}?`?(?: version)?[=: ]{1,60}v?\d[\w.+-]{0,40}[ \r]{0,9}$")
+_CHECKLIST = re.compile(r"(?m)^[ ]{0,8}[-*] \[[ xX]{1,3}\].*$")  # an issue template names the same programs each time
+_OF_PYTHON = re.compile(r"(?:Attribute|Type|Name|Import|UnboundLocal)Error\b")
 _IN_ERROR = 3  # a name in the error or the title counts as this many elsewhere
 _READ = 1 << 18  # characters
 
@@ -89,7 +91,7 @@ def outdated_caller(case: Case) -> ReportedProgram | None:
 
 def named_in(case: Case) -> list[ReportedProgram]:
     """The programs that the text names, the likeliest first. The libraries, which most reports list, do not count."""
-    text = case.reading.text[:_READ]
+    text = _CHECKLIST.sub("", case.reading.text[:_READ])
     prose, error = _LISTED.sub("", text), _title(text) + "\n" + case.first.at.text
     scores: Counter[ReportedProgram] = Counter()
     lower = text.lower()
@@ -97,7 +99,10 @@ def named_in(case: Case) -> list[ReportedProgram]:
         if not program.is_library and name in lower and _count(name, text):
             scores[program] += 1 + 2 * (_count(name, prose) + _IN_ERROR * _count(name, error))
     marked = (program_called(manifest.title.lower()) for manifest in manifests() if manifest.is_marked_in(text))
-    return list(dict.fromkeys((*filter(None, marked), *(program for program, _ in scores.most_common()))))
+    named = [program for program, _ in scores.most_common()]
+    if _OF_PYTHON.match(case.first.headline):  # a compiled program does not raise these
+        named.sort(key=lambda program: not program.package)
+    return list(dict.fromkeys((*filter(None, marked), *named)))
 
 
 def only_library(case: Case) -> ReportedProgram | None:

@@ -9,12 +9,13 @@ from dataclasses import replace
 from dryfit.catalog.log_hints import is_known_error
 from dryfit.logs.events import Event
 from dryfit.logs.lines import EXCEPTION
+from dryfit.logs.spelling import requoted
 
 # Python's own messages tell their class.
 PYTHONS_MESSAGES = {
     "TypeError": r"[\w.*]{1,200}\(\) ?(?:got an unexpected keyword|got multiple values|missing \d+ required|takes \d)"
     r"|\W?\w{1,100}\W? object is not (?:subscriptable|iterable|callable)|unsupported operand type"
-    r"|(?:string|list|tuple) indices must be",
+    r"|(?:string|list|tuple) indices must be|(?i:u)nexpected keyword argument \W\w",
     "AttributeError": r"(?:module \W?[\w.]{1,200}\W?|\W?\w{1,100}\W?(?: object)?) has no attribute \W?\w",
     "ImportError": r"(?i:c)annot import name \W?\w",
     "ModuleNotFoundError": r"(?i:n)o module named \W?\w",
@@ -39,16 +40,22 @@ _BARE_CLASS = rf"(?<![A-Za-z\d_.])(?<!except )(?!Exception){EXCEPTION}(?![A-Za-z
 _RAISES = re.compile(r"""(?:raise (?P<kind>[\w.]+)\(|assert .{1,300}?, )f?(["'])(?P<said>.{8,400}?)\2\)?$""")
 # The escapes are Chinese for "reports an error", "error" and "goes wrong".
 _COMPLAINT = (
-    r"(?i)(?<![a-z-])(?:bug|errors?|fail(?:s|ed|ing)?|crash(?:es|ed)?)\b|\u62a5\u9519|\u9519\u8bef|\u51fa\u9519"
+    r"(?i)(?<![a-z-])(?:bug|errors?|fail(?:s|ed|ing)?|crash(?:es|ed)?|not working)\b"
+    r"|\u62a5\u9519|\u9519\u8bef|\u51fa\u9519"
 )
 _NO_COMPLAINT = r"(?i)\b(?:no|0|without(?: any)?) (?:errors?|fail)|\b0 failed|(?:errors?|failed)\W{1,3}0\b"
 _LOGGED = r"\b(?:ERROR|WARN(?:ING)?|INFO)\b|\d\d:\d\d:\d\d|^[a-z_]+: "
-_TEMPLATE = r"(?im)^(?:#{2,3} |\*\*)(?:describe the|what is the issue|system info|reproduction|.*\bbug\b)"
+_TEMPLATE = (
+    r"(?im)^(?:#{2,3} |\*\*)(?:describe the|what is the issue|what model would|system info|reproduction|.*\bbug\b)"
+)
 _FAULT = (
     r"(?i)\b(?:(?:does not|doesn't) (?:exist|contain|match|support|have)|is only for|only supports?|unsupported"
     r"|not (?:found|supported|set|implemented|allowed)|invalid \w|missing \w|failed (?:to|for|with)|unable to"
     r"|cannot \w|must be)"
 )
+# An HTTP status, Go's message for a file, and a quotation that opens as an error does.
+_OTHER_ERROR = r"(?i:\berror\b\D{0,40}\b(?:4[012]\d|50\d)\b)|^open \S*/\S+(?::|$)|^Error \w+ing\b"
+_ANOTHER_TRY = r"\b(?:I(?: have|.ve)? also|[Aa]lso I) (?:tr[iy]|r[au]n)|\u6211(?:\u4e5f|\u53c8|\u8fd8)\u5c1d?\u8bd5"
 _GOES_ON = r"(?i)[,.;] (?:so )?(?:using|use the default|defaulting|creating|downloading|will |continuing)"
 _CHINESE = r"[\u3000-\u303f\u4e00-\u9fff\uff0c\uff1b\uff1f\uff01]+"
 _SHORT = 200  # lines
@@ -68,8 +75,20 @@ def quoted_errors(events: Sequence[Event], text: str) -> list[Event]:
     """The exceptions that the lines quote. Failing that, in a short text, the lines that dryfit has advice for."""
     lines = _plain(events)
     if (found := list(filter(None, map(_as_exception, lines)))) or len(lines) > _SHORT:
-        return found
+        return [replace(event, message=requoted(event.message)) for event in found]
+    if is_bug_report(text):  # its author may have found the cause in a warning
+        warned = (event for event in events if event.kind == "line" and event.at.level == "warning")
+        lines += [replace(event, at=replace(event.at, level=None)) for event in warned]
     return [replace(event, kind="exception") for event in lines if is_known_error(event.message, text)]
+
+
+def first_try(events: Sequence[Event]) -> Sequence[Event]:
+    """The lines of a report up to where its author, having quoted an error, turns to something else that they tried."""
+    if len(events) > _SHORT or any(event.frames for event in events):
+        return events
+    turns = (at for at, event in enumerate(events) if re.search(_ANOTHER_TRY, event.message))
+    quoted = (at for at in turns if any(event.kind != "line" or _as_exception(event) for event in events[:at]))
+    return events[: next(quoted, None)]
 
 
 def possible_errors(events: Sequence[Event], text: str) -> Iterator[Event]:
@@ -79,7 +98,7 @@ def possible_errors(events: Sequence[Event], text: str) -> Iterator[Event]:
     if not (is_one_message or is_bug_report(text)):
         return
     parts = [(event, part) for event in lines for part in _parts(event.message) if not re.search(_GOES_ON, part)]
-    for pattern in (_FAULT, _BARE_CLASS):
+    for pattern in (_FAULT, _BARE_CLASS, _OTHER_ERROR):
         yield from (replace(event, kind="exception", message=part) for event, part in parts if re.search(pattern, part))
 
 

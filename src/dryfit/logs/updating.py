@@ -43,6 +43,8 @@ _CRASH = re.compile(
 )
 _KEYWORD = re.compile(r"(\w+(?:\.\w+)?)\(\) got an unexpected keyword argument \W?(\w+)")
 _UNDEFINED = re.compile(r"NameError: name \W(\w+)\W is not defined")
+_ABSENT = re.compile(r"(?i)not found|invalid|missing|failed to (?:load|open|read)")
+_CHECK_INPUT = Fix(Text("check the value, file or setting that the error names"))
 _OF_CODE = ("unknown", "package-version-mismatch", "model-unsupported", "release-bug")
 
 
@@ -69,6 +71,8 @@ def _for_unknown(finding: Finding, case: Case) -> Finding:
     is_quiet = case.root.role == "echo" and event.kind != "stack" and not _CRASH.search(event.message)
     if is_quiet or _OF_MACHINE.search(event.message) or "packages" in finding.facts:
         return _led_by(finding, own)
+    if event.kind == "stack":
+        return _for_cut_traceback(finding, case, is_own)
     if _REFUSAL.search(event.headline) and not _ALL_THE_SAME.search(event.message):
         return finding if is_own else _for_refusal(finding, case)
     if caller := outdated_caller(case):
@@ -83,7 +87,17 @@ def _for_unknown(finding: Finding, case: Case) -> Finding:
     elif event.kind == "exception":
         fix = Text("if this is another project's code, update it, and install the library releases that it lists")
         own.append(Fix(fix))
+    elif _ABSENT.search(event.message):
+        own.append(_CHECK_INPUT)
     return _led_by(finding, own)
+
+
+def _for_cut_traceback(finding: Finding, case: Case, ends_in_own_code: bool) -> Finding:
+    """The last frame that is shown need not be the one that failed, so the user's file is not blamed."""
+    rest = Fix(Text("give dryfit the traceback down to its last line"))
+    finding = replace(finding, fixes=(rest, *finding.fixes[1:]))
+    program = None if ends_in_own_code else _program(case)
+    return _updated(finding, program, case) if program else finding
 
 
 def _own_mistakes(message: str, last: Frame | None) -> Iterator[Text]:
@@ -99,8 +113,7 @@ def _own_mistakes(message: str, last: Frame | None) -> Iterator[Text]:
 def _for_refusal(finding: Finding, case: Case) -> Finding:
     """The input comes first. A program may still refuse what a later release of it takes."""
     program = _program(case)
-    correct = Fix(Text("check the value, file or setting that the error names"))
-    return _led_by(_updated(finding, program, case) if program else finding, [correct])
+    return _led_by(_updated(finding, program, case) if program else finding, [_CHECK_INPUT])
 
 
 def _for_new_model(finding: Finding, case: Case) -> Finding:
@@ -137,6 +150,11 @@ def _for_tensors(finding: Finding, case: Case) -> Finding:
 
 def _updated(finding: Finding, program: ReportedProgram, case: Case, update: str = "") -> Finding:
     """Lead with the update, and with what the program's stated release shows."""
+    if not update and program.package == "transformers" and _has_other_code(case):
+        update = Text(
+            "install the {program} release that the project or the model names, often an older one; "
+            "if they name none, update {program}"
+        ).format(program=program.title)
     update = update or Text(
         "if the job's own inputs are right, update {program}; if this began with an update, undo that"
     ).format(program=program.title)
@@ -147,6 +165,12 @@ def _updated(finding: Finding, program: ReportedProgram, case: Case, update: str
             finding = replace(finding, explanation=join([finding.explanation, release.age]))
             return _led_by(finding, [*release.unmet_requirements(), Fix(update), *release.libraries_of_its_time()])
     return _led_by(finding, [Fix(update)])
+
+
+def _has_other_code(case: Case) -> bool:
+    """Whether more than one script calls the library, or may: other projects subclass and patch it."""
+    own = {frame.file for frame in case.frames if not frame.is_framework}
+    return len(own) != 1 and not (case.frames and case.frames[0].is_top_level and not own)
 
 
 def _undoing(case: Case) -> Iterator[Fix]:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from packaging.version import Version
+
 from dryfit.catalog.history import history
 from dryfit.core.report import Fix
 from dryfit.core.text import Text
 from dryfit.logs.releases.conflict import Crash, ReleaseAnswer
 from dryfit.logs.releases.providers import Supply
 from dryfit.logs.releases.running import RunningReleases
-from dryfit.logs.releases.symptoms import AbsentName, Symptom
+from dryfit.logs.releases.symptoms import AbsentAttribute, AbsentName, Symptom
+
+_FIRST_RELEASES = Version("0.1")  # a history that starts below this leaves no older release to blame
 
 
 def mixed_files(symptom: Symptom, package: str, running: RunningReleases) -> ReleaseAnswer:
@@ -30,6 +34,8 @@ def hidden_error(crash: Crash, symptom: AbsentName, package: str) -> ReleaseAnsw
     if known is None:
         return None
     homes = known.definers(symptom.name, crash.running.version(known))
+    if symptom.is_module:
+        return _incomplete_copy(symptom, package)
     if crash.running.is_published(known) or (crash.running.is_known(package) and not crash.running.is_stated(package)):
         message = Text(
             "{release} has {name}, so another error stopped its import, or another copy of {package} was imported",
@@ -39,15 +45,30 @@ def hidden_error(crash: Crash, symptom: AbsentName, package: str) -> ReleaseAnsw
         )
     else:
         message = Text(
-            "{package} has had {name} since {first} or before, so it is older than that, or another error stopped "
-            "the import",
+            "every release of {package} that dryfit knows has {name}, so another error may have stopped its import",
             package=package,
             name=symptom.name,
-            first=known.versions[0],
         )
     show = Text("run `python -c 'import {module}'` to see that error", module=homes[0] if homes else symptom.module)
     return ReleaseAnswer(
         confidence="possible", message=message, advice=(Fix(show), _restart(package)), packages=(package,)
+    )
+
+
+def _incomplete_copy(symptom: AbsentName, package: str) -> ReleaseAnswer:
+    """No other error makes Python say that a module is missing."""
+    message = Text(
+        "{package} has the module {name}, so this copy is incomplete, or a file or folder of its name hides it",
+        package=package,
+        name=str(symptom),
+    )
+    fix = Text(
+        "reinstall {package} in the job's environment, and start from a folder that holds nothing named {module}",
+        package=package,
+        module=symptom.module.partition(".")[0],
+    )
+    return ReleaseAnswer(
+        cause="package-missing", confidence="possible", message=message, advice=(Fix(fix),), packages=(package,)
     )
 
 
@@ -57,6 +78,9 @@ def before_history(crash: Crash, symptom: Symptom, supply: Supply) -> ReleaseAns
     is_there = supply.works(known.package, known.versions[0]) and "_" in symptom.name.strip("_")
     if crash.frames or crash.running.is_stated(known.package) or not is_there:
         return None
+    if known.versions[0] < _FIRST_RELEASES:
+        is_set = isinstance(symptom, AbsentAttribute) and supply.setter()
+        return _not_constructed(supply) if is_set else None
     message = Text(
         "{package} has had {name} since {first} or before, so it is older than that, or other code has replaced it",
         package=known.package,
@@ -65,6 +89,19 @@ def before_history(crash: Crash, symptom: Symptom, supply: Supply) -> ReleaseAns
     )
     upgrade = Fix(Text("upgrade {package}", package=known.package))
     return ReleaseAnswer(confidence="possible", message=message, advice=(upgrade,), packages=(known.package,))
+
+
+def _not_constructed(supply: Supply) -> ReleaseAnswer:
+    """A destructor or a later cell meets the object that a failed constructor left."""
+    message = Text(
+        "{owner} sets {name} while it is made, so an earlier error probably stopped its constructor",
+        owner=supply.holder,
+        name=supply.symptom.name,
+    )
+    fix = Fix(Text("look further up for the error from {owner}(...), and fix that one", owner=supply.holder))
+    return ReleaseAnswer(
+        cause="unknown", confidence="possible", message=message, advice=(fix,), packages=(supply.home.package,)
+    )
 
 
 def other_copy(crash: Crash) -> ReleaseAnswer | None:

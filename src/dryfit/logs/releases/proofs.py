@@ -72,8 +72,10 @@ class Proof:
         return replace(turns, later=None) if turns else None
 
     def _turns(self, supply: Supply, known: History) -> Turns | None:
-        failing = self.running.settle(known, partial(supply.fails, known.package))
-        return find_turns(known, failing, partial(supply.works, known.package)) if failing else None
+        # A module may have had, or lacked, a name in one minor release only, and the test for that is cheap.
+        search = partial(find_turns, stride=1) if isinstance(self.symptom, AbsentName) else find_turns
+        failing = self.running.settle(known, partial(supply.fails, known.package), search)
+        return search(known, failing, partial(supply.works, known.package)) if failing else None
 
     def _supplied(self) -> Turns | None:
         """The releases that have the name, around the one that ran."""

@@ -105,7 +105,9 @@ class RunningReleases:
             self._assumed[package] = before[-1] if before else fitting[0] if fitting else usual
         return self._assumed[package]
 
-    def settle(self, known: History, fails: Callable[[Version], bool]) -> Version | None:
+    def settle(
+        self, known: History, fails: Callable[[Version], bool], search: Callable[..., Turns] = find_turns
+    ) -> Version | None:
         """The release that ran, given that it `fails`. None if it is known and does not fail, or if none does."""
         version = self.version(known)
         if fails(version):
@@ -116,7 +118,7 @@ class RunningReleases:
         if is_exact:
             found = next(filter(fails, reversed(fitting)), None)
         else:
-            turns = find_turns(known, version, fails)
+            turns = search(known, version, fails)
             sides = filter(None, (turns.earlier, turns.later))
             found = min(sides, key=lambda side: abs(day(known, side) - day(known, version)), default=None)
         if found:
