@@ -119,3 +119,12 @@ def test_a_programs_last_line_says_what_it_waits_for():
     waiting = "INFO - trl.extras.vllm_client - Server is not up yet. Retrying in 2.0 seconds...\n"
     assert [each.cause for each in findings(f"{waiting}{waiting}\nhow can I solve it?\n")] == ["job-stalled"]
     assert not findings(f"{waiting}INFO - trl.extras.vllm_client - Server is up!\n")
+
+
+def test_a_running_jobs_text_is_not_cut_at_another_try():
+    log = f"{STEP}Q: I get KeyError: 'a'\nA: I also tried that.\nslurmstepd: error: Detected 1 oom-kill event(s)\n"
+    assert first(log).cause == "host-out-of-memory"
+
+
+def test_a_name_is_no_typo_of_itself():
+    assert "in place of" not in fixes("AttributeError: module 'torch._inductor' has no attribute 'config'\n")[0]

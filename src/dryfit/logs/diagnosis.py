@@ -18,6 +18,7 @@ from dryfit.logs import (
     flags,
     hangs,
     index_errors,
+    modules,
     remedies,
     shapes,
     updating,
@@ -115,6 +116,8 @@ def _refined(finding: Finding, case: Case) -> Finding:
     answered = with_releases(finding, case)
     if entry and answered.confidence != "certain":
         return advice.beside_history(advised, answered, entry)
+    if answered.cause == "package-missing" and answered.fixes == CATALOGUE[answered.cause].fixes:
+        answered = modules.with_origin(answered, case)
     return updating.with_update(answered, case)
 
 

@@ -88,7 +88,7 @@ def _quoted(reading: Reading) -> list[Failure]:
 
 
 def _events(parsed: ParsedLog) -> Sequence[Event]:
-    return parsed.events if parsed.progress.advanced else first_try(parsed.events)
+    return parsed.events if parsed.progress.seen else first_try(parsed.events)
 
 
 def _matched(failures: list[Failure], reading: Reading) -> list[Failure]:

@@ -71,6 +71,8 @@ def typo(proof: Proof) -> ReleaseAnswer | None:
                 cause="unknown", confidence="possible", message=message, advice=advice, name=symptom.name
             )
         meant = meant or next((name for name in similar(symptom.name, names) if _adds_a_word(symptom.name, name)), None)
+    if meant == symptom.name:
+        return None  # a submodule of that name exists, and has not been imported
     if not (meant or (proof.is_own and known.package not in LEAVES)):
         return None  # a saved file may be newer than the index, and compiled code makes names that it lacks
     return ReleaseAnswer(
