@@ -96,6 +96,8 @@ def _renamed(table: ReleaseTable, names: list[str], case: Case) -> Fix | None:
         if fitting := RunningReleases(case.frames, case.reading).fitting(table.package)[0]:
             ran = max((release for release in edits if release <= fitting[-1]), default=min(edits))
             return Fix(edits[ran])
+    if len(set(edits.values())) > 1 and refusing[-1] != possible[-1]:  # a newer name, whose old ones vary
+        return None
     firsts = {edit: release for release, edit in reversed(edits.items())}
     each = (
         Text("{fix} from {title} {release} on", fix=edit, title=table.title, release=release)
