@@ -39,6 +39,16 @@ CONFIGS = {
     "opt-350m": config_of(
         "opt", 24, 1024, None, 16, None, 50272, ffn_dim=4096, word_embed_proj_dim=512, do_layer_norm_before=False
     ),
+    "ministral": config_of("ministral", 36, 4096, 12288, 32, 8, 131072, head_dim=128, sliding_window=1024),
+    "ministral3": config_of("ministral3", 26, 3072, 9216, 32, 8, 131072, **_TIED),
+    "cohere": config_of("cohere", 32, 4096, 14336, 32, 8, 256000),
+    "bloom": config_of("bloom", 24, 2048, None, 16, None, 250880),
+    "falcon": config_of("falcon", 32, 4544, None, 71, None, 65024),
+    "falcon-40b": config_of("falcon", 60, 8192, None, 128, None, 65024, new_decoder_architecture=True, num_kv_heads=8),
+    "gptj": config_of("gptj", 28, 4096, None, 16, None, 50400),
+    "codegen": config_of("codegen", 32, 2560, None, 32, None, 51200),
+    "gpt_oss": config_of("gpt_oss", 24, 2880, 2880, 64, 8, 201088, num_local_experts=32, num_experts_per_tok=4),
+    "glm4_moe": config_of("glm4_moe", 46, 4096, 10944, 96, 8, 151552, head_dim=128, num_experts_per_tok=8),
 }
 
 GEMMA3 = {
@@ -76,4 +86,37 @@ WITH_TOWER = {
             "deepstack_visual_indexes": [5, 11, 17],
         },
     },
+}
+WITH_TOWER["qwen3_vl_moe"] = {
+    "model_type": "qwen3_vl_moe",
+    "text_config": {**CONFIGS["qwen3_moe"], "model_type": "qwen3_vl_moe_text", "tie_word_embeddings": False}
+    | {"num_experts": 128, "moe_intermediate_size": 768},
+    "vision_config": {"depth": 27, "hidden_size": 1152, "intermediate_size": 4304, "out_hidden_size": 2048},
+}
+WITH_TOWER["llava"] = {
+    "model_type": "llava",
+    "text_config": {"model_type": "llama", "vocab_size": 32064},
+    "vision_config": config_of("clip_vision_model", 24, 1024, 4096, 16, None, 32000, image_size=336, patch_size=14),
+}
+WITH_TOWER["mistral3"] = {
+    "model_type": "mistral3",
+    "tie_word_embeddings": False,
+    "text_config": config_of("mistral", 40, 5120, 32768, 32, 8, 131072, head_dim=128, sliding_window=None),
+    "vision_config": {"model_type": "pixtral", "patch_size": 14, "image_size": 1540},
+}
+
+# Models that bring their own code, with the keys of their published configs.
+OWN_CODE = {
+    "chatglm3-6b": {"model_type": "chatglm", "num_layers": 28, "hidden_size": 4096, "ffn_hidden_size": 13696}
+    | {"num_attention_heads": 32, "kv_channels": 128, "multi_query_attention": True, "multi_query_group_num": 2}
+    | {
+        "padded_vocab_size": 65024,
+        "add_qkv_bias": True,
+        "add_bias_linear": False,
+        "seq_length": 8192,
+        "vocab_size": 65024,
+    },
+    "Qwen-72B": config_of("qwen", 80, 8192, 49152, 64, None, 152064, kv_channels=128, no_bias=True),
+    "internlm2-7b": config_of("internlm2", 32, 4096, 14336, 32, 8, 92544, bias=False),
+    "MiniCPM-2B": config_of("minicpm", 40, 2304, 5760, 36, 36, 122753),
 }

@@ -46,6 +46,7 @@ class ModelSpec:
     dtype: Setting[str] = UNKNOWN  # as loaded: "float32", "bfloat16", "float16", or "auto" (the config's)
     quantization_bits: Setting[int] = UNKNOWN
     double_quantization: bool = False
+    dequantizes: bool = False  # it loads an MXFP4 checkpoint in 16 bits
     upcast: Literal["none", "norms", "all"] = "none"  # which unquantized weights k-bit preparation makes float32
     attention: Setting[str] = UNKNOWN  # "eager", "sdpa", "flash_attention_2", "flash_attention_3"
     device_map: Setting[object] = UNKNOWN

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -18,29 +19,45 @@ CASES = {
     "starcoder2 without biases": {**SHALLOW["starcoder2"], "use_bias": False},
     "gpt2 with its own width": {**SHALLOW["gpt2"], "n_inner": 1000},
     "neox without attention biases": {**SHALLOW["gpt_neox"], "attention_bias": False},
+    "falcon with one norm": {**SHALLOW["falcon-40b"], "num_ln_in_parallel_attn": 1, "ffn_hidden_size": 1000},
+    "sequential falcon": {**SHALLOW["falcon"], "parallel_attn": False, "multi_query": False, "bias": True},
+    "bloom's first config": {**SHALLOW["bloom"], "n_embed": 1024, "n_inner": 1000},
+    "glm4_moe with norms": {**SHALLOW["glm4_moe"], "use_qk_norm": True, "attention_bias": True, "n_shared_experts": 2},
 }
+SIGLIP = {**WITH_TOWER["gemma3"]["vision_config"], "model_type": "siglip_vision_model"}
+TOWERS = {
+    **WITH_TOWER,
+    "llava with siglip": {**WITH_TOWER["llava"], "vision_config": SIGLIP, "text_config": SHALLOW["qwen3"]},
+    "siglip with its head": {**WITH_TOWER["llava"], "vision_config": {**SIGLIP, "vision_use_head": True}},
+    "llava with phi3": {**WITH_TOWER["llava"], "text_config": SHALLOW["phi3"], "multimodal_projector_bias": False},
+    "pixtral": {**WITH_TOWER["mistral3"], "model_type": "llava"},
+}
+NOT_LISTED = re.compile(r"e_score_correction_bias|\.experts\.(gate_up|down)_proj")  # a buffer, and stacked experts
 
 
 @pytest.fixture(scope="module")
 def real():
-    answers = oracle.ask(Path(__file__).with_name("meta_models.py"), [*CASES.values(), *WITH_TOWER.values()])
-    return dict(zip([*CASES, *WITH_TOWER], answers, strict=True))
+    answers = oracle.ask(Path(__file__).with_name("meta_models.py"), [*CASES.values(), *TOWERS.values()])
+    return dict(zip([*CASES, *TOWERS], answers, strict=True))
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_tensors_are_those_that_transformers_saves(real, name):
     architecture = describe(CASES[name])
-    assert {name: list(shape) for name, shape in architecture.tensors().items()} == real[name]["shapes"]
+    saved = {name: shape for name, shape in real[name]["shapes"].items() if not NOT_LISTED.search(name)}
+    assert {name: list(shape) for name, shape in architecture.tensors().items()} == saved
     assert architecture.parameters == real[name]["parameters"]
 
 
-@pytest.mark.parametrize("name", WITH_TOWER)
+@pytest.mark.parametrize("name", TOWERS)
 def test_a_vision_tower_is_counted(real, name):
-    assert describe(WITH_TOWER[name]).parameters == real[name]["parameters"]
+    assert describe(TOWERS[name]).parameters == real[name]["parameters"]
 
 
 def test_every_family_is_compared_with_transformers():
-    assert {config["model_type"] for config in CASES.values()} == set(families())
+    assert {config["model_type"] for config in CASES.values()} == {
+        name for name, family in families().items() if not family.own_code
+    }
 
 
 @pytest.mark.parametrize(
@@ -53,6 +70,11 @@ def test_every_family_is_compared_with_transformers():
         {**CONFIGS["llama"], "hidden_size": "4096"},
         {**CONFIGS["llama"], "num_hidden_layers": 10**9},
         {**CONFIGS["llama"], "model_type": "rwkv"},
+        {**CONFIGS["falcon"], "alibi": True},
+        {**CONFIGS["cohere"], "use_qk_norm": True},
+        {**WITH_TOWER["llava"], "vision_feature_layer": [-2, -5]},
+        {**WITH_TOWER["llava"], "vision_config": {"model_type": "dinov2"}},
+        {**WITH_TOWER["llava"], "text_config": {"model_type": "mamba"}},
     ],
 )
 def test_what_is_not_understood_is_not_described(config):

@@ -55,7 +55,7 @@ class Counter(TorchDispatchMode):
 
 def in_float32_under_autocast(function):
     def widened(x, *args, **kwargs):
-        if not torch.is_autocast_enabled("cpu"):
+        if not (torch.is_autocast_enabled("cpu") and torch.is_tensor(x)) or kwargs.get("dtype") == torch.bfloat16:
             return function(x, *args, **kwargs)
         return function(x.float(), *(a.float() if torch.is_tensor(a) else a for a in args), **kwargs)
 
@@ -117,6 +117,10 @@ def prepare(model, case):
 def make_fake(model):
     made = {}
     for module in model.modules():
+        plain = {
+            name: old for name, old in vars(module).items() if torch.is_tensor(old)
+        }  # neither parameter nor buffer
+        vars(module).update({name: torch.empty(old.shape, dtype=old.dtype) for name, old in plain.items()})
         for table in (module._parameters, module._buffers):
             for name, old in table.items():
                 if old is not None and id(old) not in made:

@@ -30,7 +30,7 @@ def draw(seed, name, layers=2, **fixed):
         "dtype": chance.choice(["bfloat16", "bfloat16", "float32"]),
         "autocast": autocast,
         "lora": chance.choice([None, lora, lora]),
-        "attention": "eager" if name == "gemma2" else chance.choice(["sdpa", "sdpa", "eager"]),
+        "attention": "eager" if name in ("gemma2", "bloom", "gpt_oss") else chance.choice(["sdpa", "sdpa", "eager"]),
         "checkpointing": chance.random() < 0.6,
         "reentrant": chance.random() < 0.5,
         "loss": chance.choice(["full", "full", "chunked"]),
@@ -64,11 +64,21 @@ def with_images(model_type, **settings):
     if model_type == "gemma3":
         vision |= {"num_hidden_layers": 4, "num_attention_heads": 2, "image_size": 128, "vision_use_head": False}
         config = {"image_token_index": 9, "mm_tokens_per_image": 64}
+    elif model_type.startswith(("llava", "mistral3")):
+        model_type, _, encoder = model_type.partition(" ")
+        encoder = encoder or ("pixtral" if model_type == "mistral3" else "clip_vision_model")
+        vision |= {"model_type": encoder, "num_hidden_layers": 4, "num_attention_heads": 2}
+        vision["image_size"] = 128 if model_type == "mistral3" else 64
+        text["model_type"] = "mistral" if model_type == "mistral3" else "qwen2"
+        config = {"image_token_index": 9, "tie_word_embeddings": False}
+        config |= {} if "clip" in encoder else {"vision_feature_select_strategy": "full"}
     else:
         text["rope_parameters"] = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 3, 3]}
         vision |= {"depth": 4, "num_heads": 4, "out_hidden_size": 32}
         vision |= {"embed_dim": 64, "hidden_size": 32} if model_type == "qwen2_vl" else {}
-        vision |= {"deepstack_visual_indexes": [1], "num_position_embeddings": 16} if model_type == "qwen3_vl" else {}
+        vision |= {"deepstack_visual_indexes": [1], "num_position_embeddings": 16} if "qwen3" in model_type else {}
+        if model_type.endswith("moe"):
+            text |= {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
         config = {"image_token_id": 9}
     config |= {"model_type": model_type, "text_config": text, "vision_config": vision}
     tokens = config.get("mm_tokens_per_image", 256)

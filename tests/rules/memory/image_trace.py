@@ -15,6 +15,11 @@ def inputs_of(config, case):
     is_image = (ids == config.image_token_id).long()
     if config.model_type == "gemma3":
         images = {"pixel_values": torch.randn(rows, 3, *[vision.image_size] * 2), "token_type_ids": is_image}
+    elif config.model_type in ("llava", "mistral3"):
+        images = {"pixel_values": torch.randn(rows, 3, *[vision.image_size] * 2)}
+        images |= (
+            {"image_sizes": torch.tensor([[vision.image_size] * 2] * rows)} if vision.model_type == "pixtral" else {}
+        )
     else:
         side = 2 * int(case["image_tokens"] ** 0.5)
         images = {"image_grid_thw": torch.tensor([[1, side, side]] * rows), "mm_token_type_ids": is_image}

@@ -64,7 +64,8 @@ def test_vision_towers_on_real_images():
         "adapted": {"lora": everywhere, "checkpointing": False},
         "frozen, checkpointed": {"freezes_tower": True, "dtype": "float32"},
     }
-    cases = {f"{kind}, {name}": grid.with_images(kind, **own) for kind in WITH_TOWER for name, own in settings.items()}
+    kinds = (*WITH_TOWER, "llava siglip_vision_model")
+    cases = {f"{kind}, {name}": grid.with_images(kind, **own) for kind in kinds for name, own in settings.items()}
     found = errors(cases, "image_trace.py")
     assert beyond(0.08, found) == {}
     # Only a frozen tower's forward pass, which is small beside a real decoder's, is further off.
@@ -74,8 +75,26 @@ def test_vision_towers_on_real_images():
 @pytest.mark.releases
 def test_transformers_4():
     names = ("llama", "llama-tied", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "phi", "phi3", "gpt2", "gpt_neox")
+    names += ("cohere", "bloom", "gptj", "codegen")
     cases = {f"{name} {seed}": grid.draw(seed, name, loss="full") for name in names for seed in range(3)}
+    cases |= {
+        name: case | {"attention": "eager"} for name, case in cases.items() if name.startswith(("gptj", "codegen"))
+    }
     assert beyond(0.02, errors(cases, environment="swift-3.4.1")) == {}
+
+
+@pytest.mark.releases
+def test_gpt_oss_loops_over_its_experts_under_transformers_4():
+    lora = {"r": 8, "lora_dropout": 0.0, "target_modules": "all-linear"}
+    experts = {"model_type": "gpt_oss", "num_local_experts": 8, "num_experts_per_tok": 4, "intermediate_size": 128}
+    settings = {
+        "full": {},
+        "without checkpoints": {"checkpointing": False},
+        "adapted": {"lora": lora, "reentrant": True},
+    }
+    config = grid.small()["config"] | experts | {"head_dim": 32}
+    cases = {name: grid.small(config=config, attention="eager", length=128, **own) for name, own in settings.items()}
+    assert beyond(0.04, errors(cases, "real_trace.py", "trl-0.24")) == {}
 
 
 @pytest.mark.releases

@@ -17,7 +17,8 @@ from tests.support.configs import WITH_TOWER
 from tests.support.models import write_safetensors
 from tests.support.saved import write_json
 
-OTHERS = ["bloom", "cohere", "deepseek_v3", "falcon", "gptj", "llava", "mamba", "mistral3", "qwen3_5_text", "stablelm"]
+OTHERS = ["deepseek_v3", "mamba", "qwen3_5_text", "stablelm"]
+DESCRIBED = [name for name, family in families().items() if not family.own_code]
 
 
 def causes(folder, adapter=None):
@@ -57,7 +58,7 @@ def judge(folder, model):
 @pytest.mark.parametrize(
     ("environment", "types", "least"),
     [
-        ("trl", [*families(), *WITH_TOWER, *OTHERS], 35),
+        ("trl", [*DESCRIBED, *WITH_TOWER, *OTHERS], 42),
         pytest.param("trl", ["*"], 150, marks=pytest.mark.releases),
         pytest.param("trl-0.24", ["*", *WITH_TOWER], 110, marks=pytest.mark.releases),
     ],

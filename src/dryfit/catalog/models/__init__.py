@@ -8,9 +8,11 @@ from typing import Any, Literal
 
 from dryfit.catalog.causes import read_toml
 
+Facts = Literal["encoders", "families", "gguf", "headings", "model_types", "tokenizers", "towers"]
+
 
 @cache
-def model_facts(name: Literal["families", "gguf", "headings", "model_types", "tokenizers"]) -> dict[str, Any]:
+def model_facts(name: Facts) -> dict[str, Any]:
     return read_toml(Path(__file__).with_name(f"{name}.toml"))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from dryfit.core.modelling.tape import Dtype, GradNode, Ledger, Tape, Tensor
+from dryfit.core.modelling.tape import Block, Dtype, GradNode, Ledger, Tape, Tensor
 
 
 def promote(a: Tensor, b: Tensor) -> Dtype:
@@ -18,6 +18,7 @@ class Ops(Tape):
         self.autocast = autocast
         self.cast_weights: list[Tensor] = []  # autocast's cache
         self.outputs: list[Tensor] = []  # tensors that the trainer holds until it has its loss
+        self.returned: list[Block | None] = []  # what the latest layer returned beside its hidden states
         self.held_by_graph: list[Tensor] = []  # alive for as long as the loss is
 
     def op(
@@ -125,6 +126,11 @@ class Ops(Tape):
             return self.op(x, saves_output=True)
         if name == "quick_gelu":
             return self.mul(x, self.op(self.op(x), saves_output=True))
+        if (
+            name == "bloom_gelu"
+        ):  # one function, with four temporaries at a time in its formula and five in its gradient's
+            self.ledger.allocate(4 * x.bytes, self.part)
+            return self.op(x, saves=(x,), scratch=4 * x.bytes)
         if name not in ("gelu_new", "gelu_fast"):
             return self.op(x, saves=(x,))
         # GPT-2's GELU is written in elementary operations, and each keeps its operands.
@@ -162,6 +168,11 @@ class Ops(Tape):
             with self.autocasting():
                 again = function(self.record(Tensor(x.numel, x.dtype, x.block), arrive))
             del early
+            # The other outputs are held too, each with a gradient of zeros.
+            _others = [
+                (each, self.ledger.allocate(each.size, self.part)) for each in self.returned if each and reentrant
+            ]
+            self.returned.clear()
             if again.node:
                 again.node.grad = Tensor(grad.numel, grad.dtype, grad.block)
             if not reentrant:  # no nested call holds the output and its gradient

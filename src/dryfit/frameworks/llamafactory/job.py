@@ -163,6 +163,7 @@ def _model(run: Invocation) -> ModelSpec:
         dtype=_dtype(run),
         quantization_bits=bits,
         double_quantization=bool(options.boolean("double_quantization").value),
+        dequantizes=True,
         upcast="norms" if options.boolean("upcast_layernorm").value else "none",
         attention=attention.with_value(_ATTENTION.get(attention.value or "")),
         remote_code=Setting("trust_remote_code", True, Origin("default"))

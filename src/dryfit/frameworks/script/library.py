@@ -37,6 +37,7 @@ _MAKERS = (
     (r".*Trainer", "trainer", "model args data_collator train_dataset eval_dataset"),
     (r"LoraConfig", "lora", ""),
     (r"BitsAndBytesConfig", "quantization", "load_in_8bit load_in_4bit"),
+    (r"Mxfp4Config", "quantization", "modules_to_not_convert dequantize"),
     (r"GenerationConfig|SamplingParams", "dict", ""),
     (r"DataCollatorForCompletionOnlyLM", "collator", "response_template instruction_template"),
     (r"DataCollator.*", "collator", "tokenizer mlm"),

@@ -49,6 +49,7 @@ def read_model(script: Analysis, made: Object, tokenizer: Object | None) -> Mode
         dtype=UNKNOWN if own_dtype or made.incomplete else trainer.loaded_dtype(dtype, bits, script.environment),
         quantization_bits=bits,
         double_quantization=bool(quantized.boolean("bnb_4bit_use_double_quant").value),
+        dequantizes=bool(quantized.boolean("dequantize").value),
         upcast="all" if bits.value and options.get("prepared").value else "none",
         attention=options.text("attn_implementation"),
         device_map=options.get("device_map"),

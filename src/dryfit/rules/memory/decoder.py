@@ -14,24 +14,31 @@ _MLP = ("gate", "up", "down")
 
 
 def layer(nn: Modules, x: Tensor, angles: Dtype) -> Tensor:
+    out, scores = _layer(nn, x, angles)
+    if scores and nn.plan.architecture.family.returns_scores and not nn.plan.before("4.54"):
+        nn.ops.returned[:] = [scores.block]
+    return out
+
+
+def _layer(nn: Modules, x: Tensor, angles: Dtype) -> tuple[Tensor, Tensor | None]:
     ops, model = nn.ops, nn.plan.architecture
 
     def finish(role: str, branch: Tensor) -> Tensor:
         return nn.dropout(nn.norm(role, branch), model.residual_dropout)
 
     normed = nn.norm("attention_norm", x) if model.norm_first else x
-    attended, _weights = attention(nn, normed, angles)
+    attended, scores = attention(nn, normed, angles)
     attended = finish("attention_out_norm", attended)
     if model.parallel:
         normed = nn.norm("mlp_norm", x) if "mlp_norm" in nn else normed
-        return ops.add(ops.add(attended, finish("mlp_out_norm", _feed_forward(nn, normed))), x)
+        return ops.add(ops.add(attended, finish("mlp_out_norm", _feed_forward(nn, normed))), x), scores
     x = ops.add(x, attended)
     _kept = attended if model.family.keeps_attended else None
     del normed, attended
     if model.norm_first:
-        return ops.add(x, finish("mlp_out_norm", _feed_forward(nn, nn.norm("mlp_norm", x))))
+        return ops.add(x, finish("mlp_out_norm", _feed_forward(nn, nn.norm("mlp_norm", x)))), scores
     x = nn.norm("attention_norm", x)
-    return nn.norm("mlp_norm", ops.add(x, finish("mlp_out_norm", _feed_forward(nn, x))))
+    return nn.norm("mlp_norm", ops.add(x, finish("mlp_out_norm", _feed_forward(nn, x)))), scores
 
 
 def _feed_forward(nn: Modules, x: Tensor) -> Tensor:
@@ -56,7 +63,9 @@ def _fused_mlp(nn: Modules, x: Tensor) -> Tensor:
 def _gated(nn: Modules, prefix: str, x: Tensor, share: float = 1) -> Tensor:
     ops = nn.ops
     inner = nn.linear(f"{prefix}gate", x, share)
-    if nn.fuses("gate"):
+    if nn.plan.architecture.family.clamped_gate:
+        inner = _clamped_gate(nn, inner, nn.linear(f"{prefix}up", x, share))
+    elif nn.fuses("gate"):
         inner = _fused_gate(nn, inner, nn.linear(f"{prefix}up", x, share))
     else:
         inner = ops.activation(inner, nn.plan.architecture.activation)
@@ -66,9 +75,19 @@ def _gated(nn: Modules, prefix: str, x: Tensor, share: float = 1) -> Tensor:
 
 def _gate_halves(nn: Modules, both: Tensor) -> Tensor:
     gate, up = nn.ops.split(both, both.numel // 2, both.numel // 2)
+    if nn.plan.architecture.family.clamped_gate:
+        return _clamped_gate(nn, gate, up)
     if nn.fuses("gate"):
         return _fused_gate(nn, nn.ops.copy(gate), nn.ops.copy(up))
     return nn.ops.mul(nn.ops.activation(gate, nn.plan.architecture.activation), up)
+
+
+def _clamped_gate(nn: Modules, gate: Tensor, up: Tensor) -> Tensor:
+    """`(up + 1) * gate * sigmoid(alpha * gate)`, after both are clamped."""
+    ops = nn.ops
+    gate, up = ops.op(gate, saves=(gate,)), ops.op(up, saves=(up,))
+    activated = ops.activation(gate, "quick_gelu")
+    return ops.mul(ops.copy(up), activated)
 
 
 def _fused_gate(nn: Modules, gate: Tensor, up: Tensor) -> Tensor:
@@ -80,11 +99,18 @@ def _mixture(nn: Modules, x: Tensor) -> Tensor:
     ops, model = nn.ops, nn.plan.architecture
     assert model.experts
     routed = x.numel * model.experts.per_token
-    shared = _gated(nn, "shared_", x) if "shared_gate" in nn else None
-    probabilities = ops.op(ops.cast(nn.linear("router", x), "float32"), saves_output=True)
+    shared = _gated(nn, "shared_", x) if "shared_router" in nn else None
+    if model.family.float_router:
+        scores = nn.linear("router", ops.cast(x, "float32"), weight=ops.cast(nn.weight("router"), "float32"))
+    else:
+        scores = ops.cast(nn.linear("router", x), "float32")
+    probabilities = ops.op(scores, saves_output=True)
+    del scores
     chosen = ops.op(probabilities, numel=routed // model.hidden, dtype=x.dtype)
     out = (_stacked_experts if nn.plan.fused_experts else _looped_experts)(nn, x, routed, chosen)
-    return ops.add(out, ops.mul(shared, nn.linear("shared_router", x))) if shared else out
+    if shared:
+        return ops.add(out, ops.mul(shared, nn.linear("shared_router", x)))
+    return ops.add(out, _gated(nn, "shared_", x)) if "shared_gate" in nn else out
 
 
 def _looped_experts(nn: Modules, x: Tensor, routed: int, chosen: Tensor) -> Tensor:
@@ -103,7 +129,11 @@ def _stacked_experts(nn: Modules, x: Tensor, routed: int, chosen: Tensor) -> Ten
     """Grouped matrix products, which autocast leaves in the weights' dtype."""
     ops = nn.ops
     rows = ops.op(x, numel=routed, scratch=x.bytes)
+    # A variable holds each row's copy of its expert's bias, first for one product and then for the other.
+    bias = nn.unit.modules["expert_up"].bias
+    _biases = ops.empty(2 * routed // nn.hidden_size * nn.unit.modules["expert_up"].shape[0] * bias, nn.plan.dtype)
     out = _gate_halves(nn, _grouped(nn, "expert_up", rows, 2))
+    _biases = ops.empty(routed * bias, nn.plan.dtype)
     out = _grouped(nn, "expert_down", out, 1)
     out = ops.op(out, saves=(out,))  # back into the tokens' order
     # The weighted sum is taken in slices, whose gradients are then concatenated.

@@ -21,7 +21,7 @@ _LIGER_KERNELS: dict[str, Kernel] = {
 
 def with_kernels(plan: StepPlan, job: Job) -> StepPlan:
     liger, model_type = job.training.liger, plan.architecture.model_type
-    chosen = liger_choices(liger, model_type) if liger is not None else set()
+    chosen = liger_choices(liger, model_type, plan.architecture.decoder_type) if liger is not None else set()
     kernels = {*job.training.kernels, *(_LIGER_KERNELS[name] for name in chosen & _LIGER_KERNELS.keys())}
     # Liger's loss is in the model's forward, which a trainer that wants the logits calls without labels.
     fuses = _FUSED_LOSS in chosen and plan.loss == "full" and plan.objective == "tokens"
@@ -33,12 +33,15 @@ def with_kernels(plan: StepPlan, job: Job) -> StepPlan:
     )
 
 
-def liger_choices(liger: Liger, model_type: str) -> set[str]:
+def liger_choices(liger: Liger, model_type: str, decoder_type: str = "") -> set[str]:
     """Return the arguments of Liger's function for this model type that are true. Other types stay as they are."""
     defaults = model_facts("model_types")["liger"]
-    on = next((entry["on"] for entry in defaults if model_type in entry["types"]), None)
-    if on is None:
+    entry = next((entry for entry in defaults if model_type in entry["types"]), None)
+    if entry is None:
         return set()
+    on = entry["on"]
+    if entry.get("patches_decoder"):
+        on = [*on, *liger_choices({}, decoder_type) - {"cross_entropy"}]
     other_gate = "swiglu" if "geglu" in on else "geglu"
     return {name for name, value in {**dict.fromkeys(on, True), **liger}.items() if value} - {other_gate}
 

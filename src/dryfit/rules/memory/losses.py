@@ -36,6 +36,8 @@ def logits(nn: Modules, hidden: Tensor, head: Tensor) -> Tensor:
 
 
 def _cross_entropy(nn: Modules, scores: Tensor) -> Tensor:
+    if own := nn.plan.architecture.family.own_loss:
+        return _own_cross_entropy(nn, scores, own)
     wide = nn.ops.cast(scores, "float32")
     if nn.plan.before("4.46"):  # the model kept only the float32 logits
         scores.block = wide.block
@@ -44,6 +46,18 @@ def _cross_entropy(nn: Modules, scores: Tensor) -> Tensor:
     if nn.fuses("cross-entropy"):  # it writes the gradient over the logits
         return nn.ops.writing_into(nn.ops.empty(0, "float32"), (shifted, shifted))
     return nn.ops.cross_entropy(shifted)
+
+
+def _own_cross_entropy(nn: Modules, scores: Tensor, kind: str) -> Tensor:
+    """The loss of a model's own code, which shifts the logits. Autocast widens what it has not."""
+    ops = nn.ops
+    wide = scores if kind == "plain" else ops.cast(scores, "float32")
+    scores.block = wide.block
+    shifted = ops.op(wide) if nn.batch.rows > 1 else wide
+    result = ops.cross_entropy(ops.widened(shifted))
+    if kind == "float-returned":
+        ops.cast(wide, scores.dtype)
+    return result
 
 
 def _pairs(nn: Modules, scores: Tensor) -> Tensor:

@@ -104,8 +104,9 @@ class Modules:
                 return ops.op(x, weight, saves=(x,))
             return ops.passing(ops.empty(x.numel, x.dtype), x, weight, saves=(x,))
         wide = ops.cast(x, "float32")
-        variance = ops.op(ops.power(wide), numel=x.numel // weight.numel)
-        wide = ops.mul(wide, variance)
+        centered = ops.copy if kind == "centered" else lambda same: same  # the mean is subtracted twice
+        variance = ops.op(ops.power(centered(wide)), numel=x.numel // weight.numel)
+        wide = ops.mul(x if self.plan.architecture.family.norm_keeps_input else centered(wide), variance)
         if kind == "rms":
             return ops.mul(ops.cast(wide, x.dtype), weight)
         wide = ops.mul(wide, weight)

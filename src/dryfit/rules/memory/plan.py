@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from dryfit.core.job import Parallel
 from dryfit.core.modelling.custom import CustomModel
+from dryfit.core.modelling.family import Attention
 from dryfit.core.modelling.kernels import Kernel
 from dryfit.core.modelling.tape import Dtype
 from dryfit.core.remedy import RUN, Remedy
@@ -47,6 +48,7 @@ class Unit:
     copied: frozenset[str] = frozenset()  # PEFT's modules_to_save: a trained copy beside the frozen original
     sliding: bool = False
     frozen: frozenset[str] = frozenset()  # by the job itself, where it has no adapter
+    idle: bool = False  # the loss does not depend on it, so it gets no gradient and no optimizer state
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class StepPlan:
     upcast: Literal["none", "norms", "all"] = "none"
     adapter: Adapter | None = None
     autocast: Dtype | None = None
-    attention: Literal["eager", "sdpa", "flash"] = "sdpa"
+    attention: Attention = "sdpa"
     checkpointing: bool = False
     reentrant: bool = False
     objective: Literal["tokens", "pairs", "score"] = "tokens"
@@ -93,6 +95,12 @@ class StepPlan:
     def before(self, release: str) -> bool:
         """Whether the job's transformers is older than `release`."""
         return self.transformers is not None and self.transformers.release < Version(release).release
+
+    @property
+    def attention_kinds(self) -> list[Attention]:
+        """Those that the model has in this release, its default first."""
+        family = self.architecture.family
+        return [kind for kind in family.attention if kind != "sdpa" or not self.before(family.sdpa_since)]
 
     @property
     def of_tower(self) -> StepPlan:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, Literal
 
 from dryfit.core.job import Job, Lora
+from dryfit.core.modelling.family import Attention
 from dryfit.core.modelling.tape import BYTES, Dtype
 from dryfit.core.setting import Setting
 from dryfit.core.text import Text
@@ -19,6 +20,7 @@ from dryfit.readers.model.model import saved_dtype
 from dryfit.rules.memory.batches import Rows, fullest
 from dryfit.rules.memory.kernels import with_kernels
 from dryfit.rules.memory.plan import Adapter, Batch, StepPlan, Unit, Unmodelled
+from dryfit.rules.memory.quantization import quantisation, stored_method, unquantised
 
 _PRECISIONS: dict[str | None, Dtype] = {"bf16": "bfloat16", "fp16": "float16"}
 
@@ -42,8 +44,8 @@ class StepInputs:
 def plan_of(job: Job, inputs: StepInputs) -> StepPlan:
     _refuse_unmodelled(job, inputs.gathers_logits)
     training = job.training
-    bits, double = _quantisation(job, inputs.config)
-    dtype = _dtype(job.model.dtype.value, inputs.stored_dtype)
+    bits, double = quantisation(job, inputs.config, inputs.environment)
+    dtype = _loaded_dtype(job, inputs)
     dtype = "bfloat16" if training.in_16_bits and dtype == "float32" else dtype
     model = inputs.architecture
     outer, *layers = _units(model, model.outer, job.lora, training.frozen, inputs)
@@ -56,7 +58,7 @@ def plan_of(job: Job, inputs: StepInputs) -> StepPlan:
         dtype="bfloat16" if dtype == "float32" and bits and job.model.upcast == "norms" else dtype,
         bits=bits,
         double_quantization=double,
-        unquantised=_unquantised(inputs),
+        unquantised=unquantised(model, inputs.config),
         upcast=job.model.upcast if bits else "none",
         adapter=_adapter(job.lora) if job.lora else None,
         autocast=dtype if training.in_16_bits else _PRECISIONS.get(training.mixed_precision.value),
@@ -76,7 +78,33 @@ def plan_of(job: Job, inputs: StepInputs) -> StepPlan:
     plan = replace(
         plan, attention=_attention(job, plan), reentrant=reentrant or "offloaded-checkpoints" in training.kernels
     )
-    return with_kernels(_with_batches(plan, job, inputs), job)
+    plan = with_kernels(_with_batches(plan, job, inputs), job)
+    _refuse_other_code(plan, job, inputs)
+    return plan
+
+
+def _refuse_other_code(plan: StepPlan, job: Job, inputs: StepInputs) -> None:
+    """Refuse a job that runs other code for its model than that which is modelled."""
+    family, kind = plan.architecture.family, plan.architecture.model_type
+    runs_old_copy = family.since != "0" and job.model.remote_code.value and "auto_map" in inputs.config
+    if runs_old_copy or plan.before(family.since):
+        reason = Text(
+            "{kind} is modelled only as transformers {release} and later build it", kind=kind, release=family.since
+        )
+        raise Unmodelled(reason)
+    if not family.stacked_experts:
+        return
+    if "attention" in job.training.kernels or stored_method(inputs.config) == "bitsandbytes":
+        raise Unmodelled(Text("this job replaces the model's experts, and the new ones are not modelled"))
+    if plan.before("5") and (plan.evaluation or plan.prompts):  # every expert then gets every token
+        raise Unmodelled(Text("evaluation and generation with these experts are modelled from transformers 5"))
+
+
+def _loaded_dtype(job: Job, inputs: StepInputs) -> Dtype:
+    if stored_method(inputs.config) == "mxfp4" and not (job.model.dtype.given and job.model.dtype.value in BYTES):
+        return "bfloat16"
+    dtype = _dtype(job.model.dtype.value, inputs.stored_dtype)
+    return "bfloat16" if dtype == "float32" and inputs.architecture.family.loads_in_16_bits else dtype
 
 
 def _refuse_unmodelled(job: Job, gathers_logits: bool) -> None:
@@ -102,38 +130,13 @@ def _dtype(name: object, otherwise: Dtype) -> Dtype:
     return next((dtype for dtype in BYTES if dtype == name), otherwise)
 
 
-def _quantisation(job: Job, config: Mapping[str, Any]) -> tuple[int | None, bool]:
-    """A checkpoint that is stored quantised stays so, whatever the job asks for."""
-    stored = config.get("quantization_config")
-    if not isinstance(stored, dict):
-        bits = job.model.quantization_bits.value or None
-        if bits not in (None, 4, 8):
-            raise Unmodelled(Text("{bits}-bit weights are not modelled", bits=bits))
-        return bits, job.model.double_quantization
-    if (method := stored.get("quant_method", "bitsandbytes")) != "bitsandbytes":
-        raise Unmodelled(Text("{method} quantisation is not modelled", method=method))
-    return 4 if stored.get("load_in_4bit") else 8, bool(stored.get("bnb_4bit_use_double_quant"))
-
-
-def _unquantised(inputs: StepInputs) -> int:
-    stored, model = inputs.config.get("quantization_config"), inputs.architecture
-    listed = stored.get("llm_int8_skip_modules") if isinstance(stored, dict) else None
-    if not (listed and isinstance(listed, list)):
-        return 0
-    return sum(
-        module.size
-        for index in range(model.layers)
-        for module in model.layer(index).values()
-        if module.kind == "linear" and any(f".{name}." in f".{model.full_name(module, index)}." for name in listed)
-    )
-
-
-def _attention(job: Job, plan: StepPlan) -> Literal["eager", "sdpa", "flash"]:
+def _attention(job: Job, plan: StepPlan) -> Attention:
     """Return the kind of attention. From 5.27, transformers refuses SDPA for a model that caps its attention scores."""
-    chosen = job.model.attention.value
+    chosen, kinds = job.model.attention.value, plan.attention_kinds
     if chosen is None or chosen == "auto":
-        return "eager" if plan.architecture.attention_softcap and not plan.before("5.27") else "sdpa"
-    return "eager" if chosen == "eager" else "sdpa" if chosen == "sdpa" else "flash"
+        return "eager" if plan.architecture.attention_softcap and not plan.before("5.27") else kinds[0]
+    kind: Attention = "eager" if chosen == "eager" else "sdpa" if chosen == "sdpa" else "flash"
+    return kind if kind in kinds else kinds[0]
 
 
 def _adapter(lora: Lora) -> Adapter:
@@ -150,7 +153,11 @@ def _tower(job: Job, inputs: StepInputs) -> tuple[Unit, ...]:
         parts = (ends, tower.body.layer(0))
         outer, layer = (Unit(modules, frozen=frozenset(modules)) for modules in parts)
         return (outer, *[layer] * tower.body.layers)
-    return _units(tower.body, ends, job.lora, (), inputs)
+    outer, *layers = _units(tower.body, ends, job.lora, (), inputs)
+    if (used := tower.feature_layer) is None:
+        return (outer, *layers)
+    idle = (replace(unit, idle=True) for unit in layers[used:])
+    return (replace(outer, frozen=frozenset({"final_norm", "pooling_head"})), *layers[:used], *idle)
 
 
 def _units(

@@ -178,7 +178,11 @@ def _has_uncounted_images(context: Context, plan: StepPlan) -> bool:
     if not plan.tower:
         return any(_MEDIA_FIELDS & set(scan.fields) for scan in scans)
     is_eager = plan.attention == "eager" and not tower.body.positions
-    return is_eager or bool(plan.prompts) or any(scan.uncounted for scan in scans)
+    # LLaVA's first processors left one token for an image, which the model expanded.
+    is_unexpanded = bool(
+        tower.feature_layer and plan.training and 2 * plan.training.image_tokens < tower.body.positions
+    )
+    return is_eager or is_unexpanded or bool(plan.prompts) or any(scan.uncounted for scan in scans)
 
 
 def _together(context: Context, gpu: Gpu) -> Gpu | None:

@@ -81,7 +81,7 @@ def _savings(
 
     trains = plan.training is not None
     has_bf16 = not gpu.lacks_bf16
-    if plan.attention == "eager" and not plan.architecture.attention_softcap:
+    if plan.attention == "eager" and "sdpa" in plan.attention_kinds and not plan.architecture.attention_softcap:
         summary = Text("use SDPA attention")
         yield from offer("fused-attention", summary, _setting("model", attention="sdpa"))
     if trains and not plan.checkpointing:

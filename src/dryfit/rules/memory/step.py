@@ -173,6 +173,7 @@ class _Step:
             ops.on_backward(partial(self._enter_backward, index))
         self.ledger.mark(phase, "norm")
         x = nn.norm("final_norm", x)
+        ops.returned.clear()
         return nn.linear("project_out", x) if "project_out" in nn else x
 
     def _layer(self, nn: Modules, x: Tensor, embedded: Tensor) -> Tensor:

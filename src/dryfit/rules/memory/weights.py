@@ -35,7 +35,7 @@ class WeightSizes:
 
 
 def is_quantised(plan: StepPlan, module: Module) -> bool:
-    stacked = plan.fused_experts and (module.role.startswith("expert") or module.role == "router")
+    stacked = module.bare or (plan.fused_experts and (module.role.startswith("expert") or module.role == "router"))
     return plan.bits is not None and module.kind == "linear" and module.role != "head" and not stacked
 
 
@@ -88,7 +88,7 @@ def of_unit(plan: StepPlan, unit: Unit) -> WeightSizes:
             outputs, inputs = module.shape
             factors = adapter_rank(plan, module) * outputs + plan.adapter.rank * inputs
             total += _trained(factors * module.copies, plan.adapter.dtype)
-    return total
+    return WeightSizes(total.bytes, total.scale_bytes) if unit.idle else total
 
 
 def _trained(count: int, dtype: Dtype) -> WeightSizes:

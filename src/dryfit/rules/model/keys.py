@@ -24,9 +24,12 @@ NAME = Text("whether the loader finds each tensor by its name")
 _OF_ADAPTER = re.compile(r"\.lora_(embedding_)?[AB]\b")
 _ADAPTER_LEVEL = re.compile(r"\.(base_layer|original_module|modules_to_save\.\w+)(?=\.)")
 # Buffers that older releases saved, and what loaders pass over on purpose.
-_IGNORED = re.compile(r"rotary_emb\.|\.(attn|attention)\.(masked_)?bias$|position_ids$|(^|\.)mtp|scale|zero_point")
+_IGNORED = re.compile(
+    r"rotary_emb\.|\.(attn|attention)\.((masked_)?bias|causal_mask)$|position_ids$|(^|\.)mtp|scale|zero_point"
+    r"|e_score_correction_bias$"
+)
 _PACKED = re.compile(r"\.(qweight|weight_packed|W_q|codes|trellis|q_weight|_data)$|quant_state")
-_SPARSE = re.compile(r"\.experts\.|\.gate\.weight$")
+_SPARSE = re.compile(r"\.experts\.|\.gate\.weight$|\.router\.")
 _HEADS = r"ForCausalLM|LMHeadModel|ForConditionalGeneration|Model|For(Sequence|Token)Classification"
 
 
@@ -170,6 +173,7 @@ def _against_architecture(
     release = context.target.environment.version("transformers")
     # From transformers 5, all experts of a layer may be stored in two tensors.
     is_fused = any(".experts.gate_up_proj" in name for name in stored) and not (release and release.major < 5)
+    is_fused = is_fused or architecture.family.stacked_experts
 
     def is_compared(name: str) -> bool:
         layer = LAYER.match(name)

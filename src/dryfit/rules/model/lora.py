@@ -22,6 +22,7 @@ _HEADS = ("lm_head", "embed_out", "output_layer", "output", "score")
 _TOWER = (
     *("out_proj", "fc1", "fc2", "patch_embedding", "position_embedding"),  # SigLIP's
     *("qkv", "proj", "linear_fc1", "linear_fc2", "pos_embed", "0", "2"),  # Qwen's
+    *("linear_1", "linear_2", "merging_layer", "patch_conv"),  # LLaVA's and Mistral 3's
 )
 _TABLE = re.compile(r"embed|wte|wpe")
 
@@ -58,9 +59,11 @@ def _described(architecture: Architecture, model: Model) -> Inventory:
     linear = [m.name for m in inner if m.kind == "linear" and m.copies == 1 and "router" not in m.role]
     # transformers 5 calls every head lm_head, and every block of experts mlp.
     renamed = ["lm_head", *(name.replace("block_sparse_moe", "mlp") for name in adaptable if "block_sparse" in name)]
-    renamed += _TOWER if architecture.tower_parameters else ()
+    if tower := architecture.tower:
+        renamed += [*_TOWER, *(m.name for m in tower.body.layer(0).values() if m.kind == "linear")]
     norms = [name for name, module in modules if module.kind == "norm"]
-    whole = not architecture.tower_parameters and "auto_map" not in model.config
+    # Some frameworks replace stacked experts by linear modules.
+    whole = not (tower or architecture.family.stacked_experts or "auto_map" in model.config)
     return Inventory(adaptable + renamed, norms + _containers(adaptable), _short(linear), whole)
 
 
@@ -199,7 +202,7 @@ def _intended(names: list[str], real: tuple[str, ...]) -> tuple[str, ...] | None
 def _some_found(
     context: Context, architecture: Architecture | None, job: _Targets, wanted: tuple[str, ...]
 ) -> Iterator[Finding]:
-    if architecture and architecture.experts and _stacks_experts(context):
+    if architecture and architecture.experts and not architecture.family.stacked_experts and _stacks_experts(context):
         pair = set(architecture.family.expert_names[:2])
         if len(named := pair & set(wanted)) == 1:
             (one,), (other,) = named, pair - named

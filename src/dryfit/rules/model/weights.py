@@ -163,7 +163,8 @@ def _in_config(model: Model, key: str | None) -> Evidence:
 
 
 def _wrong_depth(model: Model, stored: int, declared: int) -> Iterator[Finding]:
-    if stored in (0, declared):
+    predictors = model.text_config.get("num_nextn_predict_layers")  # stored after the layers, and not loaded
+    if stored in (0, declared) or stored - declared == predictors:
         return
     key = model.key("layers")
     severity: Severity = "error" if stored < declared else "warning"

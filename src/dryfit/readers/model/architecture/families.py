@@ -1,10 +1,9 @@
-"""The model types of transformers that dryfit can describe, from catalog/models/families.toml."""
+"""The model types that dryfit can describe, from catalog/models/families.toml."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
 
 from dryfit.catalog.models import model_facts
 from dryfit.core.modelling.family import Family
@@ -14,9 +13,7 @@ from dryfit.core.modelling.family import Family
 def families() -> Mapping[str, Family]:
     found: dict[str, Family] = {}
     for model_type, entry in model_facts("families").items():
-        changes: dict[str, Any] = {
-            key: tuple(value) if isinstance(value, list) else value for key, value in entry.items()
-        }
+        changes = dict(entry)
         try:
             base = found[changes.pop("like")] if "like" in changes else Family(names={})
             found[model_type] = base.but(**changes)

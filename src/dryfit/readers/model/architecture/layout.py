@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 from typing import Literal
@@ -21,6 +21,7 @@ class Module:
     shape: tuple[int, ...]  # of its weight: (outputs, inputs), (rows, width) or (width,)
     bias: bool = False
     copies: int = 1  # one for each expert, whose number stands for {} in the name
+    bare: bool = False  # a parameter of another module, which neither PEFT nor bitsandbytes replaces
 
     @property
     def size(self) -> int:
@@ -48,6 +49,7 @@ class Tower:
     ends: Sequence[Module]  # before and after the layers
     patches_per_token: int
     taps: tuple[int, ...] = ()  # the layers whose output the decoder gets too
+    feature_layer: int | None = None  # the number of layers before the output, where it is taken from the hidden states
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +57,7 @@ class Architecture:
     """A decoder, laid out as its checkpoints store it."""
 
     model_type: str
+    decoder_type: str = ""  # where it has a tower
     family: Family
     layers: int
     hidden: int
@@ -99,19 +102,21 @@ class Architecture:
         return self._sparse if self.experts and index not in self.experts.dense_layers else self._dense
 
     def modules(self) -> Iterator[tuple[str, Module]]:
-        """Every module that has a weight, with its full name."""
+        """Every module that has a weight, with its full name. Bare parameters are left out."""
         yield from ((module.name, module) for module in self.outer.values())
         for index in range(self.layers):
             for module in self.layer(index).values():
-                for copy in range(module.copies):
+                for copy in range(0 if module.bare else module.copies):
                     yield self.full_name(module, index, copy), module
 
     def full_name(self, module: Module, layer: int, copy: int = 0) -> str:
         return f"{self.family.layers}.{layer}.{module.name.format(copy)}"
 
     def tensors(self) -> dict[str, tuple[int, ...]]:
-        """What a checkpoint holds. It may leave out a tied head."""
-        shapes = {}
+        """What a checkpoint holds. It may leave out a tied head. Stacked experts, whose layouts vary, are left out."""
+        shapes: dict[str, tuple[int, ...]] = {}
+        if sinks := self._dense.get("sinks"):
+            shapes = {self.full_name(sinks, index): sinks.shape for index in range(self.layers)}
         for name, module in self.modules():
             transposed = self.family.conv1d and module.kind == "linear" and module.role != "head"
             shapes[f"{name}.weight"] = module.shape[::-1] if transposed else module.shape
@@ -136,12 +141,16 @@ class Architecture:
     @cached_property
     def _sparse(self) -> dict[str, Module]:
         assert self.experts
-        block, count = self.family.experts, self.experts.count
-        added = [Module(f"{block}.gate", "router", "linear", (count, self.hidden))]
-        added += self._expert("expert", f"{block}.experts.{{}}", self.experts.intermediate, count)
-        if self.experts.shared_intermediate:
-            added += self._expert("shared", f"{block}.shared_expert", self.experts.shared_intermediate, 1)
-            added.append(Module(f"{block}.shared_expert_gate", "shared_router", "linear", (1, self.hidden)))
+        family, count, bias = self.family, self.experts.count, "experts" in self.biased
+        block, shared = family.experts, self.experts.shared_intermediate
+        kind: Kind = "embedding" if family.stacked_experts else "linear"  # the router is then no linear module either
+        added = [Module(f"{block}.{family.router}", "router", kind, (count, self.hidden), bias)]
+        routed = self._expert("expert", f"{block}.experts.{{}}", self.experts.intermediate, count)
+        added += [replace(module, bias=bias, bare=family.stacked_experts) for module in routed]
+        if shared:
+            added += self._expert("shared", f"{block}.{family.shared_expert}", shared, 1)
+        if shared and family.shared_router:
+            added.append(Module(f"{block}.{family.shared_router}", "shared_router", "linear", (1, self.hidden)))
         return {module.role: module for module in (*self._dense.values(), *added) if module.role not in MLP}
 
     def _expert(self, kind: str, prefix: str, width: int, copies: int) -> list[Module]:
@@ -154,6 +163,8 @@ class Architecture:
     def _module(self, role: str) -> Module:
         name, hidden = self.family.names[role], self.hidden
         query, key = self.heads * self.head_dim, self.kv_heads * self.head_dim
+        if role == "sinks":
+            return Module(name, role, "norm", (self.heads,), bare=True)
         if role.endswith("norm"):
             width = {"q_norm": query, "k_norm": key}.get(role, hidden)
             per_head = role in ("q_norm", "k_norm") and not self.family.whole_qk_norm

@@ -28,9 +28,9 @@ def matcher(targets: Targets) -> Callable[[str], bool]:
 def selector(targets: Targets) -> Callable[[str, Module], bool]:
     """Whether the module of this full name gets an adapter."""
     if is_all_linear(targets):
-        return lambda _, module: module.kind == "linear" and module.role != "head"
+        return lambda _, module: module.kind == "linear" and module.role != "head" and not module.bare
     matches = matcher(targets)
-    return lambda name, module: module.kind != "norm" and matches(name)
+    return lambda name, module: module.kind != "norm" and not module.bare and matches(name)
 
 
 def default_targets(architecture: Architecture, environment: Environment) -> Targets:

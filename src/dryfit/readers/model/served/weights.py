@@ -138,10 +138,11 @@ def _declared(shape: ServedShape, width: int, quantized: Quantized | None) -> It
     yield Holder("head", "even"), 0 if decoder.tied else table
     yield Holder("rest", "none"), (decoder.positions + 1) * decoder.hidden * width
     yield Holder("tower", "even"), _tower_parameters(shape) * width
+    layers = decoder.family.layers.replace("language_model.", "")  # as in the names that a quantization skips
     for index in range(decoder.layers):
         for role, name, count, split in _layer(shape, index):
             linear = role != "norm" and not role.endswith("router")
-            each = quantized.bytes_of(f"{decoder.family.layers}.{index}.{name}", role) if quantized and linear else None
+            each = quantized.bytes_of(f"{layers}.{index}.{name}", role) if quantized and linear else None
             yield Holder(index, split), count * (each or width)
 
 
