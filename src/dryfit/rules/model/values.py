@@ -161,6 +161,10 @@ def _head_not_tied(context: Context, model: Model, tensors: Mapping[str, StoredT
     table, head = model.embedding, next((name for name in tensors if name.endswith("lm_head.weight")), None)
     if not (table and head and table.name in tensors and is_tied(model, model.architecture) and model.generates):
         return
+    release = context.target.environment.version("transformers")
+    is_from_5 = release.major >= 5 if release else str(model.config.get("transformers_version")).startswith("5.")
+    if is_from_5 and model.config.get("tie_word_embeddings") is False:  # whatever the text config says
+        return
     if tensors[head][:2] != tensors[table.name][:2] or "float" not in tensors[head].dtype:
         return
     try:
@@ -171,7 +175,6 @@ def _head_not_tied(context: Context, model: Model, tensors: Mapping[str, StoredT
     if len(ends) == 1:
         return
     source, key = context.job.model.source, "tie_word_embeddings"
-    release = context.target.environment.version("transformers")
     nested = [name for name in ("text_config",) if isinstance(model.config.get(name), dict)]
     yield Finding(
         cause="weights-not-loaded",

@@ -91,8 +91,8 @@ def read_lora(options: Parsed, release: Version) -> Lora | None:
         and (release < Version("1.17") or not re.fullmatch(r"[\w.]+", names.value[0]))
     ):
         targets = names.with_value(names.value[0])
-    if names.value is None and options.get("lora_target_parameters").value:
-        targets = replace(names, known=False)
+    if options.get("lora_target_parameters").value:
+        targets = replace(names, value=None, known=False)
     return Lora(
         rank=options.integer("lora_r"),
         dora=options.boolean("use_dora"),
