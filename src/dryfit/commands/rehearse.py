@@ -240,7 +240,7 @@ def _failure(result: RunResult, fetcher: Fetcher, versions: Versions) -> Iterato
         yield _not_fetched(result, fetcher, reason)
         return
     first, *others = result.run.report.findings
-    yield from (data.at_failed_rows(result, first), *others)
+    yield from (data.at_failed_rows(result, first), *(each for each in others if each.confidence != "possible"))
 
 
 def _not_fetched(result: RunResult, fetcher: Fetcher, reason: str) -> Outcome:

@@ -48,7 +48,8 @@ def beside_history(advised: Finding, answered: Finding, entry: PlaceAdvice) -> F
     if any(fix in answered.fixes for fix in advised.fixes):
         return answered
     has_pins = any(fix.requirements for fix in answered.fixes)
-    if entry.means and "==" in entry.fixes[0] and not (entry.after_pins or entry.is_a_guess):  # it knows the release
+    is_inferred = "name" not in answered.facts and advised.cause == answered.cause  # from dates, or from changed code
+    if entry.means and ("==" in entry.fixes[0] or is_inferred) and not (entry.after_pins or entry.is_a_guess):
         return replace(advised, fixes=(*advised.fixes, *(fix for fix in answered.fixes if fix.requirements)))
     return replace(answered, fixes=(*answered.fixes, *advised.fixes)) if has_pins else advised
 

@@ -170,6 +170,10 @@ MISTAKES = {
         lambda: rows(answers=["<|im_start|>user\n"] * 40),
         "dataset-schema error",
     ),
+    "a generation prompt after the answer": (
+        lambda: rows(answers=[f"{text}<|im_end|>\n<|im_start|>assistant\n" for text in prose()]),
+        "dataset-schema warning",
+    ),
     "no EOS, in blocks": (lambda: blocks(rows(end=()), 100)[:-1], "eos-not-learned error"),
     "pad hides EOS": (lambda: without_pad(rows()), "eos-not-learned error"),
     "pad hides EOS, no mask": (lambda: without_pad(padded(rows(), EOS, False)), "eos-not-learned error"),

@@ -138,3 +138,24 @@ def test_an_optimizer_of_the_scripts_own_is_sized_by_its_state(tmp_path):
         result, _ = run(tmp_path, prepare=prepare)
     assert seen.job.training.optimizer.value == "two_states"
     assert result.json["memory"]["parts"]["optimizer"] >= 2 * result.json["memory"]["parts"]["weights"]
+
+
+def test_a_loop_that_counts_its_batches_itself(tmp_path):
+    write_model(tmp_path / "model")
+    script = LOOP.format(prepare="", end="<|im_end|>", batch="batch", loss="model(**next(batches)).loss")
+    loop = "for batch in torch.utils.data.DataLoader(list(range(24)), 2, collate_fn=collate):"
+    (tmp_path / "train.py").write_text(script.replace(loop, f"batches = iter({loop[13:-1]})\nfor _ in range(12):"))
+    result = rehearse(tmp_path, "--no-proofs", "train.py")
+    assert (result.json["verdict"], result.json["findings"]) == ("pass", []), result.out
+
+
+def test_labels_that_are_shifted_in_rows_of_one_length(tmp_path):
+    ids = "torch.tensor([[300 + (7 * n + 3 * at) % 500 for at in range(201)] for n in numbers])"
+    result, found = run(tmp_path, batch=f"{{'input_ids': {ids}[:, :-1], 'labels': {ids}[:, 1:]}}")
+    assert found == ["labels-misaligned"], result.out
+
+
+def test_a_tracker_that_only_the_trainer_would_have_started(tmp_path):
+    prepare = "transformers.TrainingArguments('out', report_to='wandb')\nraise RuntimeError('call wandb.init() first')"
+    result, found = run(tmp_path, prepare=prepare)
+    assert (result.json["verdict"], found) == ("unknown", []), result.out

@@ -302,7 +302,8 @@ def _parallel(outer: Any) -> dict[str, Any]:
 
     world = {"world": dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1}
     if "DeepSpeedEngine" in _classes(outer):
-        return {**world, **describe_deepspeed(outer.config), "accumulation": outer.gradient_accumulation_steps()}
+        config = outer.config if isinstance(outer.config, Mapping) else outer._config._param_dict  # or it is a path
+        return {**world, **describe_deepspeed(config), "accumulation": outer.gradient_accumulation_steps()}
     first = [each for each in outer.modules() if type(each).__name__ == "FullyShardedDataParallel"]
     second = [each._get_fsdp_state()._fsdp_param_group for each in outer.modules() if "FSDPModule" in _classes(each)]
     if first:

@@ -38,7 +38,7 @@ class RowWriter:
         self.path = os.path.join(folder, f"rows-{number}.{records.rank() or 0}-{os.getpid()}")
         self.facts: dict[str, Any] = {"role": role, "place": place, "name": name, "total": None, "whole": False}
         self.count = 0  # records written
-        self._pairs = 0
+        self._pairs = self._shifted = 0
         self._has_spare_column = True
         self._widths: set[int] = set()
         self._pending: list[str] = []
@@ -66,6 +66,10 @@ class RowWriter:
         """Learn from a call of the model what becomes of the labels."""
         if kwargs.get("labels") is not None:
             self.note(**hooks.attempt("rows", self._labels.called, model, args, kwargs) or {})
+            # A batch that was cut may not show it, as its rows have gaps.
+            is_fed = self.facts.get("causal") and self.facts.get("as_loaded") and kwargs.get("shift_labels") is None
+            if is_fed and 2 * self._shifted > self.count:
+                self.note(shifted_twice=True)
 
     def scored(self, targets: Any, ignored: int) -> None:
         """Learn from a cross entropy over all of `targets` but those that equal `ignored`."""
@@ -107,6 +111,7 @@ class RowWriter:
                 facts["labelled"] = True
             if "shifted" in first:
                 facts["shifted"] = True
+                self._shifted += 1
             if "side" in first:
                 self._pairs += 1
             elif more and all(len(row) == 1 for row in rows):

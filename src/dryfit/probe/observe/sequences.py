@@ -117,7 +117,9 @@ def _columns(described: tuple[tuple[str, str, int], ...]) -> Columns | None:
     numbers = [key for key, kind, _ in described if kind == "numbers" and not _NOT_TOKENS.search(key)]
     candidates = [key for key in numbers if not _LABELS.search(key)]
     by_name: list[str] = [key for key in ("input_ids", "completion_input_ids") if key in widths]
-    ids = next(iter(by_name or [key for key in candidates if "input_ids" in key] or candidates), None)
+    named = [key for key in candidates if "input_ids" in key]
+    named.sort(key=lambda key: key.replace("input_ids", "labels") not in widths)
+    ids = next(iter(by_name or named or candidates), None)
     if ids is None:
         return None
     prefix = ids.partition("input_ids")[0] if "input_ids" in ids else ""

@@ -255,7 +255,7 @@ def _first_batches(
             epoch.hand_out(suspects[number])
             yield suspects[number]
             continue
-        if enough:
+        if enough and not current().whole_epochs:
             substituted("epoch", rows or "")
             return
         epoch.hand_out(batch)

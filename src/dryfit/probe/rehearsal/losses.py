@@ -93,6 +93,8 @@ def _follow_gradient(call: Any, output: Any) -> None:
 
 def _entered(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     ids = ids_of(model, args, kwargs)
+    for key in (key for key in kwargs if ids is None and "input_ids" in key and hasattr(kwargs[key], "equal")):
+        _note_unread(kwargs[key])
     if ids is not None:
         mask = kwargs.get("attention_mask")
         mask = mask if getattr(mask, "shape", None) == ids.shape else None

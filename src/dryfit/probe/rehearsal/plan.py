@@ -28,6 +28,7 @@ class RehearsalPlan(NamedTuple):
     unsharded: bool = False  # FSDP could not run on the CPU in an earlier run
     shows_gpus: bool = False  # the user's own code failed in an earlier run, in which it found no GPU
     uncut: bool = False  # an earlier run failed on batches that were cut
+    whole_epochs: bool = False  # in an earlier run, the loop asked for a batch after the rehearsal had ended its pass
     observation: str = ""  # the folder for the job's settings and rows
     proofs: bool = False  # the steps are measured for the proofs
     resume: bool = False  # one of the two runs that compare stopping and resuming with running on

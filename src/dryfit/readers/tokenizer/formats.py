@@ -66,6 +66,16 @@ class ChatFormat:
             text = re.sub(start, "", text)
         return any(sign in text for sign in self.signs)
 
+    def opens_answer_twice(self, text: str) -> bool:
+        """Whether the last two turns of the text are both answers."""
+        turns = [{"role": role, "content": "@@"} for role in ("user", "assistant", "user")]
+        try:
+            asking = self.tokenizer.render(turns).split("@@")[2:3]
+        except TemplateRejects:
+            return False
+        answers = text.split(self.opener.strip()) if self.opener.strip() else []
+        return len(answers) > 2 and bool(asking) and asking[0].strip() not in answers[-2]
+
     def is_of_base_model(self, name: str) -> bool:
         """Whether the model only carries the template: its name says so, or it does not stop where a turn ends."""
         if _BASE_NAME.search(name):

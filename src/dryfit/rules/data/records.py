@@ -9,8 +9,10 @@ from dryfit.core.causes import Cause
 from dryfit.core.report import Checked, Evidence, Finding, Fix, Outcome
 from dryfit.core.text import Text, join
 from dryfit.readers.scan import Fault
+from dryfit.readers.scan.empty_answers import EMPTY_ANSWER
 from dryfit.readers.scan.result import EXAMPLES
 from dryfit.readers.scan.symptoms import SYMPTOMS
+from dryfit.readers.tokenizer.formats import ChatFormat
 from dryfit.rules.data.scanned import Scanned
 
 CHECK = Text("every record of the data")
@@ -37,7 +39,27 @@ def check(data: Scanned) -> Iterator[Outcome]:
         if fault not in SYMPTOMS:
             groups.setdefault((fault.cause, fault.fatal), []).append(fault)
     for faults in groups.values():
-        yield _rejected(data, faults)
+        yield (
+            _with_generation_prompt(data)
+            if faults == [EMPTY_ANSWER] and _answers_twice(data)
+            else _rejected(data, faults)
+        )
+
+
+def _answers_twice(data: Scanned) -> bool:
+    """Whether the empty answer of each sampled row follows another answer, with no question between them."""
+    own = ChatFormat.of(data.context.tokenizer) if data.context.tokenizer else None
+    return bool(own and data.texts) and all(own and own.opens_answer_twice(text) for text in data.texts)
+
+
+def _with_generation_prompt(data: Scanned) -> Finding:
+    return data.finding(
+        [EMPTY_ANSWER],
+        Text("a second, empty answer follows the real one in {share}", share=data.share(data.count(EMPTY_ANSWER))),
+        severity="warning",
+        explanation=Text("The model learns to open another turn after it has answered."),
+        fixes=[Fix(Text("render the training rows with `add_generation_prompt=False`"))],
+    )
 
 
 def _rejected(data: Scanned, faults: list[Fault]) -> Finding:
@@ -51,7 +73,7 @@ def _rejected(data: Scanned, faults: list[Fault]) -> Finding:
         else Text("The job goes on, but leaves such a record out or trains on it wrongly.")
     )
     names = ", ".join(name[:40] for name in data.scan.fields[:_MAX_FIELDS])
-    shows_fields = names and main.cause == "dataset-schema" and count == data.scan.records
+    shows_fields = names and main.cause == "dataset-schema" and count == data.scan.records and not data.spec.temporary
     # As a quote: where a CSV file has no header, these are training text.
     fields = [Evidence(Text("the first record's fields"), quote=names)] if shows_fields else []
     others = Text(", among other faults") if len(faults) > 1 else ""

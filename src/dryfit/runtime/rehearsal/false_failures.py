@@ -46,6 +46,7 @@ _HALF = re.compile(r"(?i)\bhalf\b|bfloat16|float16|\b(bf|fp)16\b")
 _NEEDS_QUANTIZED = re.compile(r"(?i)quant|target.modules? (\[\]|set\(\))|specify .?target_modules")
 _SHAPES = re.compile(r"(?i)shape|size|dimension|length|samples|bounds")
 _OF_ROWS = re.compile(r"IndexError|AssertionError|ZeroDivisionError|ValueError: .* not in list")
+_TRACKERS = re.compile(r"(?i)\b(wandb|swanlab|mlflow|comet_ml|clearml|neptune|trackio)\b")
 _RANKS = re.compile(r"(?i)world.?size|divisible|mesh|num_processes|number of (processes|ranks)")
 _WEIGHT_FILE = re.compile(r"size mismatch for|No such file.*\.(pth?|ckpt|safetensors|pdparams)\b")
 _NO_TERMINAL = re.compile(r"EOF when reading a line|Inappropriate ioctl|/dev/tty")
@@ -189,6 +190,8 @@ def _miniature_reasons(result: RunResult, failure: Record, text: str) -> Iterato
         yield Text("the job mixes half precision with the rehearsal's float32")
     if _needs_what_was_cut(result, numbers, text):
         yield _CUT_LENGTH
+    if result.substituted("report_to") and _TRACKERS.search(whole + failure["code"]) and "No module" not in whole:
+        yield Text("the job relies on its tracker, which the rehearsal turned off")
     if result.world != result.ranks and _RANKS.search(text):
         yield Text("the job relies on its real number of ranks")
     if result.first("trained") and re.search(r"checkpoint-\d+", whole):

@@ -50,6 +50,9 @@ def _with_stand_in(result: RunResult) -> LaunchPlan | None:
     for failure in result.of("failed"):
         if (missing := _NO_PACKAGE.match(failure["chain"][0])) and missing[1] not in plan.absent:
             return replace(launch, plan=plan._replace(absent=(*plan.absent, missing[1])))
+    asks_for_more = any("StopIteration" in failure["chain"][0] for failure in result.of("failed"))
+    if asks_for_more and result.substituted("epoch") and not plan.whole_epochs:
+        return replace(launch, plan=plan._replace(whole_epochs=True))
     reason = false_failure_reason(result) or ""
     if not plan.unsharded and reason.startswith(NO_FSDP):
         return replace(launch, plan=plan._replace(unsharded=True))

@@ -42,6 +42,8 @@ def verified_engine(result: RunResult) -> Iterator[Outcome]:
         yield Skipped(
             Text("sharding"), Text("this use of FSDP does not run on a CPU, so each rank held the whole model")
         )
+    elif asked == "ddp" and result.first("wrapped") and not engine:
+        return  # the script calls the model inside the wrapper, and the proofs judge that
     elif asked not in (None, engine) and (result.ranks > 1 or asked == "deepspeed"):
         wanted, used = _ENGINES[asked], _ENGINES[engine]
         raise CannotRehearse(
