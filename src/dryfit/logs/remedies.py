@@ -38,7 +38,9 @@ _NO_REMEDY = re.compile(
     r"(?i)(?:open|file|submit|create|raise) an? (?:\w+ )?(?:issue|bug|request|PR)|report (?:this|it|an? )|contact|debug"
     r"|stack ?trace|traceback|LAUNCH_BLOCKING|TORCH_USE_CUDA_DSA|TORCH_LOGS|_VERBOSE|_FULL_ERROR|suppress_errors"
     r"|ignore_mismatched_sizes|weights_only|(?:see|refer to|read|visit|look at|check(?: out)?) (?:the |our |this )?"
-    r"(?:\S+ )?(?:https?:|doc|log|above|link|guide|readme)|please note|you can ignore"
+    r"(?:\S+ )?(?:https?:|doc|log|above|link|guide|readme)|please note|you can ignore|look up dimensions"
+    # A reporter's plea. The escapes are Chinese for asking a question, an expert or for help.
+    r"|please (?:help|advise)|\u8bf7(?:\u95ee|\u6559|\u5927[\u4f6c\u795e\u5bb6]|\u5e2e|\u5404\u4f4d)"
 )
 _OPTION = re.compile(
     r"(?<![\w-])--(?P<flag>[a-z][\w-]+)|`(?:\w+\.)?(?P<quoted>[a-z]\w+)(?=[`=:])"
