@@ -216,3 +216,8 @@ def test_the_sides_of_pairs_may_alternate_or_fill_one_half_each(tmp_path, order)
     sides = [[5, 6, 7, EOS], [5, 6, 8, EOS], [5, 9, 10, EOS], [5, 9, 11, EOS]]
     rows, _ = written(tmp_path, {"input_ids": np.array([sides[place] for place in order])}, [1, 2])
     assert [row[:3] for row in rows] == list(zip([1, 1, 2, 2], ["chosen", "rejected"] * 2, sides, strict=True))
+
+
+def test_a_part_that_gives_each_token_a_role_is_not_taken_for_labels(tmp_path):
+    batch = np.array([[50, 60, 70, EOS, PAD]]), np.array([[1, 1, 2, 2, 0]])
+    assert not written(tmp_path, batch, [1])[1].labelled

@@ -40,6 +40,7 @@ _PARTS = (
     ("deepspeed.comm.torch", "engines.skip_shared_memory_op"),
     ("deepspeed.runtime.config", "engines.map_deepspeed_config"),
     ("transformers.integrations.deepspeed", "engines.compare_with_real_arguments"),
+    ("transformers.deepspeed", "engines.compare_with_real_arguments"),
     ("transformers.modeling_utils", "miniature.substitute_models"),
     ("peft.peft_model", "miniature.substitute_adapters"),
     ("peft.utils.other", "quantization.prepare_as_quantized"),

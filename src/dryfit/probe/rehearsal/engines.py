@@ -158,6 +158,8 @@ def _for_few_ranks(config: dict[str, Any]) -> None:
 
 def compare_with_real_arguments(module: Any) -> None:
     """Make transformers compare a DeepSpeed config with the user's arguments, not the rehearsal's."""
+    if module.HfTrainerDeepSpeedConfig.__module__ != module.__name__:  # from 4.32, the old module only forwards
+        return
 
     @around(module.HfTrainerDeepSpeedConfig, "fill_match")
     def fill_match(original: Any, self: Any, key: str, value: Any, *args: Any, **kwargs: Any) -> None:

@@ -89,7 +89,7 @@ def _rough_size(config: Any) -> int:
 def _for_cpu(options: dict[str, Any], config: Any) -> dict[str, Any]:
     """The loader's options without those that need a GPU. Auto classes have moved some into `config` already."""
     import torch
-    from transformers.integrations.deepspeed import is_deepspeed_zero3_enabled
+    from transformers.modeling_utils import is_deepspeed_zero3_enabled  # its own module moved in 4.32
 
     options = dict(options)
     for name in ("use_kernels", "use_flash_attention_2"):
