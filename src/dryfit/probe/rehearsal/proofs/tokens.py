@@ -39,6 +39,7 @@ class MicroBatch:
             **self.facts,
             "group": self.group,
             "tokens": len(weights),
+            "own_loss": not self.scored,
             "rows": [checksum(row) for ids in self.ids for row in ids],
             "several_losses": len(self.ids) > 1 or self.scored > 1.5 * sum(ids.numel() for ids in self.ids),
         }

@@ -155,6 +155,8 @@ def _weights(seen: Measurements, full: MicroGroup, groups: Sequence[MicroGroup])
         return _wrong_scale(seen, full, is_heavy=True)
     # A term of a larger loss has a weight of its own, and FSDP can be told to sum over the ranks.
     may_be_meant = any(micro["terms"] for micro in full.micro) or (seen.engine == "fsdp" and count == len(full.ranks))
+    # A loss of the script's own may hold a factor of one half, as a sigmoid near 0 gives.
+    may_be_meant = may_be_meant or (count == 2 and any(micro["own_loss"] for micro in full.micro))
     if math.isclose(total * count, 1, rel_tol=tolerance) and not may_be_meant:
         return _wrong_scale(seen, full, is_heavy=False)
     if not full.is_even:
