@@ -173,7 +173,9 @@ def test_a_position_that_the_rehearsal_cut_off_is_not_the_users_error(tmp_path):
 for ids, last in torch.utils.data.DataLoader([(torch.full((500,), 7), 499)]):
     model(ids).logits[..., 0].gather(1, last[:, None])
 """
-    assert "a length that the rehearsal cut" in reason(run(tmp_path, LOAD + loop))
+    assert run(tmp_path, LOAD + loop).json["verdict"] == "pass"  # on the second run, uncut
+    too_long = loop.replace("500", "3000").replace("499", "2999")
+    assert "a length that the rehearsal cut" in reason(run(tmp_path, LOAD + too_long))
 
 
 def test_a_prediction_that_the_rehearsal_left_out_is_not_the_users_error(tmp_path):
