@@ -159,3 +159,15 @@ def test_a_tracker_that_only_the_trainer_would_have_started(tmp_path):
     prepare = "transformers.TrainingArguments('out', report_to='wandb')\nraise RuntimeError('call wandb.init() first')"
     result, found = run(tmp_path, prepare=prepare)
     assert (result.json["verdict"], found) == ("unknown", []), result.out
+
+
+def test_two_splits_of_one_size_from_one_line_are_both_examined(tmp_path):
+    write_model(tmp_path / "model")
+    script = LOOP.format(prepare="", end="<|im_end|>", batch="batch", loss="model(**batch).loss").replace(
+        "for batch in torch.utils.data.DataLoader(list(range(24)), 2, collate_fn=collate):",
+        "train, held = [torch.utils.data.DataLoader(list(range(n, n + 24)), 2, collate_fn=collate) for n in (0, 12)]\n"
+        "for batch in train:",
+    )
+    (tmp_path / "train.py").write_text(f"{script}with torch.no_grad():\n    [model(**batch) for batch in held]\n")
+    result = rehearse(tmp_path, "--no-proofs", "train.py")
+    assert result.finding("train-eval-overlap")["facts"]["count"] == 12, result.out

@@ -162,6 +162,8 @@ def _of_earlier_epoch(loader: Any) -> Sweep | None:
     """A loop may build its dataset again for each epoch. Its records then count once."""
     if seen.in_trainer or not (seen.steps and _made_at.get(loader) and hasattr(loader.dataset, "__len__")):
         return None
+    if loader in (*_in_order, *_shuffled):  # it was made before training, as one line may make those of all splits
+        return None
     alike = ((own, sweep) for own, sweep in _swept.values() if _made_at.get(own) == _made_at[loader])
     return next((sweep for own, sweep in alike if len(own.dataset) == len(loader.dataset)), None)
 
