@@ -131,3 +131,67 @@ def test_labels_that_the_loop_masks_after_the_collator(tmp_path, pad, masked, lo
     result = rehearse(tmp_path, "--no-proofs", "train.py")
     assert [each["cause"] for each in result.json["findings"]] == causes, result.out
     assert ("the labels" in [each["check"] for each in result.json["skipped"]]) == (masked == WITH_PROMPT)
+
+
+MARKED = """
+import torch, transformers
+
+tokenizer = transformers.AutoTokenizer.from_pretrained("model")
+tokenizer.pad_token, tokenizer.padding_side = "<|endoftext|>", {side!r}
+
+def collate(numbers):
+    chats = [[dict(role="user", content=f"What follows {{n}}? " * (12 + n % 5))] for n in numbers]
+    prompts = tokenizer.apply_chat_template(chats, tokenize=False, add_generation_prompt=True)
+    answers = ["" if {empty} else f"It is {{n + 1}}." * (3 + n % 7) for n in numbers]
+    texts = [prompt + answer + {end!r} for prompt, answer in zip(prompts, answers)]
+    batch = dict(tokenizer(texts, padding=True, return_tensors="pt"))
+    sizes = [len(tokenizer(prompt).input_ids) for prompt in prompts]
+    roles = batch["attention_mask"] * (1 + (batch["attention_mask"].cumsum(1) > torch.tensor(sizes)[:, None]))
+    return {batch}
+
+model = transformers.AutoModelForCausalLM.from_pretrained("model")
+optimizer = torch.optim.AdamW(model.parameters(), 1e-5)
+for batch in torch.utils.data.DataLoader(range(40), 4, collate_fn=collate):
+{loop}
+    assert loss.isfinite()
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+BY_ROLE = (
+    "batch['input_ids'], roles",
+    """
+    ids, roles = batch
+    logits, picked = model(ids, attention_mask=roles != 0).logits[:, :-1], roles[:, 1:] {}
+    loss = torch.nn.functional.cross_entropy(logits[picked], ids[:, 1:][picked])""",
+)
+BY_LENGTH = (
+    "dict(batch, prompt_len=sizes)",
+    """
+    labels = batch["input_ids"].masked_fill(batch["attention_mask"] {}, -100)
+    for row, size in enumerate(batch.pop("prompt_len")):
+        labels[row, : int(batch["attention_mask"][row].argmax()) + size] = -100
+    loss = model(**batch, labels=labels).loss""",
+)
+SLOW = pytest.mark.releases
+
+
+@pytest.mark.parametrize(
+    ("form", "test", "changes", "causes"),
+    [
+        (BY_LENGTH, "== 0", {"empty": "n % 2"}, ["dataset-schema"]),
+        pytest.param(BY_LENGTH, "== 0", {}, [], marks=SLOW),
+        pytest.param(BY_LENGTH, "== 0", {"side": "left", "end": ""}, ["eos-not-learned"], marks=SLOW),
+        pytest.param(BY_LENGTH, "== 2", {}, ["padding-trained"], marks=SLOW),
+        pytest.param(BY_ROLE, "== 2", {}, [], marks=SLOW),
+        pytest.param(BY_ROLE, "== 2", {"end": ""}, ["eos-not-learned"], marks=SLOW),
+        pytest.param(BY_ROLE, "!= 1", {}, ["padding-trained"], marks=SLOW),
+    ],
+)
+def test_labels_that_the_loop_chooses_by_another_field_of_the_batch(tmp_path, form, test, changes, causes):
+    write_model(tmp_path / "model")
+    values = {"side": "right", "empty": "False", "end": "<|im_end|>", **changes}
+    (tmp_path / "train.py").write_text(MARKED.format(batch=form[0], loop=form[1].format(test), **values))
+    result = rehearse(tmp_path, "--no-proofs", "train.py")
+    assert [each["cause"] for each in result.json["findings"]] == causes, result.out
+    assert "the labels" not in [each["check"] for each in result.json["skipped"]]

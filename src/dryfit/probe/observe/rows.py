@@ -3,7 +3,7 @@
 `rows-N.SHARE.part` has a line for each record: its number, its first sequence, and any others under `more`. The first
 one's `ids` are unsigned 32-bit integers in base64, unless one does not fit.
 `rows-N.SHARE.json` says what is known of them all. Each process writes its own share, and dryfit joins them.
-`label_use.py` describes its facts about labels.
+`label_use.py` describes its facts about labels, and `marks.py` a sequence's `marks`.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from typing import Any
 
 from .. import frames, hooks, records
 from .label_use import REMEMBERED, LabelUse, collated
+from .marks import marks_of
 from .sequences import SIDES, Line, sequences
 
 _USUAL = ("ids", "trained", "padding")
@@ -92,6 +93,9 @@ class RowWriter:
 
     def _add(self, batch: Any, numbers: Sequence[int] | None, size: int | None) -> bool:
         rows, width = sequences(batch)
+        if (marks := marks_of(batch)) and len(marks) == len(rows):
+            for line, own in ((row[0], own) for row, own in zip(rows, marks) if len(row) == 1):
+                line["marks"] = own
         grouped = by_record(rows, len(numbers) if numbers else size)
         if grouped is None and numbers is None:
             grouped = by_record(rows, None)

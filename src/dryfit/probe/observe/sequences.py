@@ -42,7 +42,7 @@ _ATTENTION = re.compile(r"^att(entio)?n_mask")
 _NOT_TOKENS = re.compile(r"mask|position|type|weight|len|grid|size|inde?x|decoder|pixel|image|video|audio")
 _RUNS = re.compile(b"\x01+")
 _IS_LABEL = (0).__le__
-_ROLES = 4  # a part with only so small numbers says what each token is, such as prompt, answer or padding
+ROLES = 4  # a part with only so small numbers says what each token is, such as prompt, answer or padding
 _LONG_RUN = 8
 _MANY_ROWS = 16
 
@@ -163,7 +163,7 @@ def _kind(key: str, matrix: Any) -> str:
     is_unnamed = key.startswith("batch[") and key != "batch[0]" and not isinstance(matrix, list)
     if is_unnamed and bool(((matrix == 0) | (matrix == 1)).all()):
         return "flags"
-    if is_unnamed and "int" in dtype and bool(((matrix >= 0) & (matrix < _ROLES)).all()):
+    if is_unnamed and "int" in dtype and bool(((matrix >= 0) & (matrix < ROLES)).all()):
         return "other"
     return "numbers" if "int" in dtype and "int8" not in dtype else "other"
 

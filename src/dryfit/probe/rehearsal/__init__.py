@@ -10,6 +10,7 @@ from importlib import import_module
 from pathlib import Path
 
 from .. import adapters, hooks, rewards
+from .data_errors import blame_loop
 from .notes import record_failure
 from .plan import current
 
@@ -86,6 +87,7 @@ def install() -> None:
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     atexit.register(record_failure)
+    atexit.register(blame_loop)
     if current().saved:
         import_module(".proofs.resume", __name__).restore()
     if current().absent:

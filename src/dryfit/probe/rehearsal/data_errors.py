@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import frames, hooks, records
+from . import loop_records
 from .notes import around
 
 FIRST = 5
+
+_blamed: set[type] = set()
 
 
 def own_numbers(dataset: Any) -> Callable[[int], int]:
@@ -23,11 +27,23 @@ def own_numbers(dataset: Any) -> Callable[[int], int]:
     return lambda index: index + 1
 
 
-def record_error(error: BaseException, stage: str, numbers: Sequence[int], lengths: Sequence[int] = ()) -> None:
-    """`stage` is "map", "dataset", "collator", "stream", or "batch" if each record is fine alone."""
+def record_error(
+    error: BaseException, stage: str, numbers: Sequence[int], lengths: Sequence[int] = (), file: str | None = None
+) -> None:
+    """`stage` is "map", "loop", "dataset", "collator", "stream", or "batch" if each record is fine alone."""
+    _blamed.add(type(error))
     user = frames.call_site(reversed(list(traceback.walk_tb(error.__traceback__))))[1]
-    facts = {"records": list(numbers[:FIRST]), "lengths": list(lengths[:FIRST])}
+    facts = {"records": list(numbers[:FIRST]), "lengths": list(lengths[:FIRST]), "file": file}
     records.write("data-failed", stage=stage, error=type(error).__name__, user=user, **facts)
+
+
+def blame_loop() -> None:
+    """Name the record of a loop that the process's last exception ended, unless a `map` or a loader has."""
+    error = getattr(sys, "last_value", None)
+    if error is None or type(error) in _blamed:
+        return
+    if found := hooks.attempt("the failed record", loop_records.find, error):
+        record_error(error, "loop", [own_numbers(found.source)(found.at)], file=found.file)
 
 
 def raised(action: Callable[..., Any], *args: Any) -> Exception | None:

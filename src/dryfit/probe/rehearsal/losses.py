@@ -51,7 +51,7 @@ def watch(torch: Any) -> None:
         if is_on_all and (writer := loaders.latest.writer):
             writer.scored(given["target"], given.get("ignore_index", IGNORED))
         if _state.call and loss.requires_grad and current().group == 1:  # a rank of a group holds a piece of each row
-            _state.call.is_scored |= is_on_all
+            _state.call.is_scored |= is_on_all and _has_all_positions(_state.call, given["target"])
             hooks.attempt("the loss", _scored, _state.call, given, is_on_all)
         return loss
 
@@ -111,10 +111,16 @@ def _note_unread(ids: Any) -> None:
             records.write("unread", key=min(equal))
 
 
+def _has_all_positions(call: Any, targets: Any) -> bool:
+    """False for a loss that first picks the positions which count."""
+    rows, width = call.ids.shape
+    return targets.numel() in (rows * width, rows * (width - 1))
+
+
 def _scored(call: Any, given: Mapping[str, Any], is_on_all: bool) -> None:
     rows, width = call.ids.shape
     targets = given["target"]
-    if targets.is_floating_point() or width <= 2 or targets.numel() not in (rows * width, rows * (width - 1)):
+    if targets.is_floating_point() or width <= 2 or not _has_all_positions(call, targets):
         return
     targets = targets.reshape(rows, -1)
     targets = targets.masked_fill(targets == given.get("ignore_index", IGNORED), IGNORED)

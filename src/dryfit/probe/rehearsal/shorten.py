@@ -6,10 +6,12 @@ import re
 from collections.abc import Collection, Mapping, MutableMapping
 from typing import Any
 
-from ..observe.sequences import IGNORED, fields
+from ..observe.marks import places
+from ..observe.sequences import IGNORED, ROLES, fields
 from .notes import substituted
 
 MEDIA = re.compile(r"pixel|image|video|audio|input_features|grid")
+_NO_PLACES = re.compile(f"{MEDIA.pattern}|labels?$|cu_seq")
 _ENDING = 3  # tokens: an answer's last, its EOS and a line break. They show whether a loop masks the EOS.
 
 
@@ -39,7 +41,7 @@ def shorten(batch: Any, number: int, media_ids: Collection[int]) -> Any:
     tensors = named_tensors(batch)
     if not media_ids and any(MEDIA.search(key) for key in tensors):
         return batch  # there is no telling which tokens stand for the media
-    cut = dict(tensors)
+    cut, moved = dict(tensors), {}
     ids = [value for key, value in tensors.items() if _holds_tokens(key, value)]
     for length, rows in {value.shape[-1]: value.numel() // max(1, value.shape[-1]) for value in ids}.items():
         group = {
@@ -49,12 +51,31 @@ def shorten(batch: Any, number: int, media_ids: Collection[int]) -> Any:
             columns = _columns(group, short_length(length, rows, number), media_ids)
             substituted("length", length, len(columns))
             _cut(cut, group, columns)
+            if len({value.shape for value in ids}) == 1:
+                moved = _moved_places(batch, rows, length, columns)
     if isinstance(batch, MutableMapping) and "max_length_q" in cut:
         batch.update({key: value for key, value in cut.items() if key.startswith("max_length_")})
-    return _replaced(batch, {id(value): cut[key] for key, value in tensors.items()})
+    return _replaced(batch, {**{id(value): cut[key] for key, value in tensors.items()}, **moved})
+
+
+def _moved_places(batch: Any, rows: int, length: int, columns: Any) -> dict[int, Any]:
+    """By their id, the fields that may give a place in each row, such as its prompt's end, as places in the cut row."""
+    import torch
+
+    moved = {}
+    for key, value in fields(batch).items():
+        if not _NO_PLACES.search(key) and (numbers := places(value, rows, length)):
+            new = torch.searchsorted(columns, torch.tensor(numbers))
+            if torch.is_tensor(value):
+                moved[id(value)] = new.to(value).view_as(value)
+            elif type(value) in (list, tuple):
+                moved[id(value)] = type(value)(new.tolist())
+    return moved
 
 
 def _replaced(batch: Any, new: dict[int, Any]) -> Any:
+    if id(batch) in new:
+        return new[id(batch)]
     if isinstance(batch, MutableMapping):
         batch.update({key: new[id(value)] for key, value in batch.items() if id(value) in new})
     elif isinstance(batch, (list, tuple)):
@@ -63,7 +84,7 @@ def _replaced(batch: Any, new: dict[int, Any]) -> Any:
         for name, value in fields(batch).items():
             if id(value) in new:
                 object.__setattr__(batch, name, new[id(value)])  # a dataclass may be frozen
-    return new.get(id(batch), batch)
+    return batch
 
 
 def shorten_row(row: Any, number: int, media_ids: Collection[int]) -> Any:
@@ -98,6 +119,8 @@ def _columns(group: dict[str, Any], count: int, media_ids: Collection[int]) -> A
             states.append(value == 0)
         elif "input_ids" in key:
             media |= torch.isin(value, torch.tensor(list(media_ids), dtype=value.dtype)).any(0)
+        elif ((value >= 0) & (value < ROLES)).all():
+            states += [value == role for role in range(1, ROLES)]
     state = torch.cat(states)
     changes = torch.cat([torch.ones(1, dtype=torch.bool), (state[:, 1:] != state[:, :-1]).any(0)])
     left = _since(changes.roll(-1).flip(0)).flip(0)  # of the run, after each column

@@ -40,7 +40,7 @@ def check(context: Context) -> Iterator[Outcome]:
     new = (job.sequences.new_tokens.value or 0) if generates else 0
     # The last token of a generation is never fed back, and that of a shifted row is only a label.
     room = limit + (job.task == "generate" and new > 0) + job.sequences.shifted - new
-    longest = _longest(context, room)
+    longest = _longest(context, room, counts_padding=table is not None)
     if longest is None or (generates and not new and longest.tokens <= room):
         if table:
             yield Skipped(CHECK, Text("the lengths that the job can reach are not known"))
@@ -59,7 +59,8 @@ def _nominal(job: Job, model: Model) -> int | None:
     return None if extended or job.model.rope_scaling.value or config.get("alibi") else model.number("positions")
 
 
-def _longest(context: Context, room: int) -> _Longest | None:
+def _longest(context: Context, room: int, counts_padding: bool) -> _Longest | None:
+    """Padding can overrun a table. A model without one only computes values for it that nothing uses."""
     sequences = context.job.sequences
     bound = sequences.max_length
     bounded = (Evidence.of(bound),) if bound.value else ()
@@ -77,7 +78,7 @@ def _longest(context: Context, room: int) -> _Longest | None:
     if bound.value and scan.longest <= room and context.job.task not in ("generate", "online"):
         total = sum(length * rows for _, scan in scans for length, rows in scan.kept.items())
         packed = sequences.packing.value and not sequences.positions_restart
-        if packed or sequences.padding == "max_length":
+        if packed or (counts_padding and sequences.padding == "max_length"):
             return _Longest(min(bound.value, total) if packed else bound.value, bounded, measured=True)
     count = sum(scan.count_over(room) for _, scan in scans)
     place = scan.longest_at

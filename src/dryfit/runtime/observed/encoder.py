@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from dryfit.core.encoding import IGNORED_LABEL, Encoded, Mark, Part, Record, Row, marked, without
+from dryfit.probe.observe.marks import EDGES, Choice
 from dryfit.readers.scan.given_rows import unpadded
 from dryfit.readers.scan.symptoms import TAIL
 
@@ -24,6 +25,7 @@ class ObservedEncoder:
     scores_padding: bool = False  # so did the loss, that model's or the job's own
     masks_padding: bool = False  # but the loop first masked what the attention mask hides
     ignored: int | None = None  # a token whose labels the loop or its loss leaves out
+    choice: Choice | None = None  # by which the loop masks other labels too
     unmasked: bool = False  # the collator drops the dataset's own masking of the prompts
     hides_last: bool = False  # the attention mask takes each row's last token for padding
     shifted_twice: bool = False
@@ -47,7 +49,10 @@ class ObservedEncoder:
         if "repeats" in line or "labels" in line:
             ids = list(ids) + list(ids[-1:]) * line.get("repeats", 0)
         edges: list[int] | None = None if self.pieces else line.get("trained")
-        parts = [(ids, Mark.TRAINED)] if edges is None else marked(ids, zip(edges[::2], edges[1::2], strict=True))
+        spans = [(0, len(ids))] if edges is None else list(zip(edges[::2], edges[1::2], strict=True))
+        if self.choice and "marks" in line and not self.pieces:
+            spans = _chosen(spans, self.choice, line)
+        parts = [(ids, Mark.TRAINED)] if spans == [(0, len(ids))] else marked(ids, spans)
         has_labels = self.scores_padding and not self.masks_padding
         padding = line.get("padding" if edges is None else "hidden", 0) if has_labels else 0
         labels = line.get("labels", ()) if self.as_loaded else ()
@@ -64,6 +69,14 @@ class ObservedEncoder:
         is_cut = len(ids) == self.cut_at and ids[-1] != pad and stops.isdisjoint(ids[-TAIL:])
         side = "" if self.pieces else line.get("side", "")  # both first pieces of a pair may hold only its prompt
         return Row(index, parts, side, labels=labels, trained_padding=padding, truncated=is_cut)
+
+
+def _chosen(spans: Sequence[tuple[int, int]], choice: Choice, line: Record) -> list[tuple[int, int]]:
+    """What is left of a row's spans. Shifted labels are stored one column later, and without the padding before."""
+    offset = ("shifted" in line) - line["marks"][EDGES][0] * ("padding" in line)
+    chosen = [(start + offset, end + offset) for start, end in choice.spans(line["marks"])]
+    both = ((max(a, start), min(b, end)) for a, b in spans for start, end in chosen)
+    return [(start, end) for start, end in both if start < end]
 
 
 def _ids(records: Sequence[Record]) -> Iterator[Sequence[int]]:

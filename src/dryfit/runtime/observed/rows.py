@@ -18,6 +18,7 @@ from dryfit.core.job import DataSpec
 from dryfit.core.setting import Origin, Setting
 from dryfit.core.text import Text
 from dryfit.probe.observe.folder import SOURCES
+from dryfit.probe.observe.marks import Choice
 from dryfit.runtime.observed.encoder import ObservedEncoder
 
 _RECORD = re.compile(rb'\{"record":(\d+),')
@@ -94,11 +95,13 @@ def _dataset(file: Path, indexes: Sequence[Path]) -> ObservedData:
     labelled = labelled and not facts.get("pieces")
     causal = next((share["causal"] for share in shares if "causal" in share), None)
     limit = Setting("max_length", facts["cut"][0], _origin(facts["cut"][1])) if "cut" in facts else None
+    choice = Choice(*facts["choice"]) if "choice" in facts and not masks_more else None
     encoder = ObservedEncoder(
         causal=causal,
         as_loaded=bool(facts.get("as_loaded")),
         scores_padding=scored and not masks_more,
-        masks_padding=bool(facts.get("masks_padding")),
+        masks_padding=bool(facts.get("masks_padding") or (choice and not facts.get("keeps_padding"))),
+        choice=choice and choice._replace(roles=tuple(choice.roles)),
         chooses_labels=not masks_more,
         hides_last=all(share.get("hides_last") for share in shares),
         unmasked=bool(facts.get("unmasked")),

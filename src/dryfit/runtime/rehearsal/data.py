@@ -24,6 +24,7 @@ _MESSAGES: dict[Cause, Text] = {
 }
 _RAISED = {
     "map": Text("the function given to `map` or `filter` raises {error} on it"),
+    "loop": Text("the script raises {error} on it"),
     "dataset": Text("the dataset raises {error} when it is read"),
     "collator": Text("the collator raises {error} on it"),
     "batch": Text("the collator raises {error} on these records together"),
@@ -127,10 +128,8 @@ def at_failed_rows(result: RunResult, finding: Finding) -> Finding:
         return finding
     lengths = dict(zip(failed["records"], failed["lengths"], strict=False))
     wrong = _RAISED[failed["stage"]].format(error=failed["error"])
-    rows = [
-        Evidence(Text("{tokens:token(s)}; {wrong}", tokens=lengths[row], wrong=wrong) if lengths else wrong, record=row)
-        for row in failed["records"]
-    ]
+    details = {row: Text("{tokens:token(s)}; {wrong}", tokens=size, wrong=wrong) for row, size in lengths.items()}
+    rows = [Evidence(details.get(row, wrong), failed["file"], record=row) for row in failed["records"]]
     known = {(Path(each.file).name, each.line) for each in finding.evidence if each.file}
     if failed["user"] and (Path(failed["user"][0]).name, failed["user"][1]) not in known:
         rows.append(Evidence(Text("raises {error}", error=failed["error"]), *failed["user"][:2]))
