@@ -31,6 +31,7 @@ LISTED = (
     "for record, _ in zip(records, records):\n    for turn in record['turns']:\n        turn['text'].strip()",
 )
 READ = (
+    "rows = list(map(encode, [json.loads(line) for line in open(path) if line.strip()]))",
     "with open(path) as file:\n    for line in file:\n        line.strip() and encode(json.loads(line))",
     "for line in Path(path).read_text().split('\\n'):\n    line and encode(json.loads(line))",
 )

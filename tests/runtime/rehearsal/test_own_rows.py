@@ -266,3 +266,105 @@ def test_a_lora_of_the_scripts_own_is_an_adapter(tmp_path):
         result = run(tmp_path, ANSWERS.format(end=2, rest=OWN_LORA))
     assert (seen.job.lora.rank.value, seen.job.lora.dtype) == (24, "float32")
     assert "incompatible-options" not in [each["cause"] for each in result.json["findings"]], result.out
+
+
+def sentences(count, size=12):
+    chance, words = random.Random(0), ["river", "stone", "light", "seven", "green", "market"]
+    return (" ".join(chance.choices(words, k=size)) + "." for _ in range(count))
+
+
+STREAMED = FIELDS.replace('split="train").shuffle(0)', 'split="train", streaming=True)').replace(
+    'Arguments("out")', 'Arguments("out", max_steps=9)'
+)
+TABLE = LISTED.replace("import json", "import pandas").replace(
+    'json.load(open("data.json"))', 'pandas.read_json("data.jsonl", lines=True).to_dict("records")'
+)
+NO_QUESTION = FIELDS.replace('record["instruction"]', '"Go on."')
+
+
+@pytest.mark.parametrize(
+    ("script", "names"),
+    [(STREAMED, ["input", "instruction"]), (TABLE, ["input", "instruction"]), (NO_QUESTION, ["question"])],
+    ids=["stream", "pandas", "question"],
+)
+def test_a_field_that_is_left_out_however_the_records_are_read(tmp_path, script, names):
+    texts = sentences(90)
+    write_jsonl(tmp_path / "data.jsonl", [{name: next(texts) for name in [*names, "output"]} for _ in range(30)])
+    assert run(tmp_path, script).finding("content-dropped")["facts"]["parts"] == names[:1]
+
+
+CALLS = """
+import json, transformers
+
+tokenizer = transformers.AutoTokenizer.from_pretrained("model")
+tokenizer.chat_template = {template!r}
+
+def encode(record):
+    call = {{"type": "function", "function": {{"name": "look_up", "arguments": {{"topic": "stone"}}}}}}
+    turns = [
+        {{"role": "user", "content": record["q"]}},
+        {{"role": "assistant", "content": "", "tool_calls": [call]}},
+        {{"role": "tool", "content": "7"}},
+        {{"role": "assistant", "content": record["a"]}},
+    ]
+    tools = [{{"type": "function", "function": {{"name": "look_up", "description": "Finds a topic in the index"}}}}]
+    ids = tokenizer(tokenizer.apply_chat_template(turns, tools=tools, tokenize=False))["input_ids"]
+    return {{"input_ids": ids, "labels": ids}}
+
+data = [encode(json.loads(line)) for line in open("data.jsonl")]
+model = transformers.AutoModelForCausalLM.from_pretrained("model")
+collator = transformers.DataCollatorForSeq2Seq(tokenizer)
+transformers.Trainer(model, transformers.TrainingArguments("out"), collator, data).train()
+"""
+TEMPLATE = "%s{%% for m in messages %%}<|im_start|>{{ m.role }}\n{{ m.content }}%s<|im_end|>\n{%% endfor %%}"
+WRITES_TOOLS, WRITES_CALLS = "{{ tools | tojson }}", "{{ (m.tool_calls or '') | tojson }}"
+
+
+@pytest.mark.parametrize(
+    ("tools", "calls", "lost"),
+    [(WRITES_TOOLS, "", ["tool calls"]), ("", WRITES_CALLS, ["tools"]), (WRITES_TOOLS, WRITES_CALLS, [])],
+    ids=["calls", "tools", "healthy"],
+)
+def test_tool_use_that_the_template_leaves_out(tmp_path, tools, calls, lost):
+    texts = sentences(60)
+    write_jsonl(tmp_path / "data.jsonl", [{"q": next(texts), "a": next(texts)} for _ in range(30)])
+    result = run(tmp_path, CALLS.format(template=TEMPLATE % (tools, calls)))
+    found = [each["facts"]["parts"][0] for each in result.json["findings"] if each["cause"] == "content-dropped"]
+    assert found == lost, result.out
+
+
+BLOCKS = """
+import datasets, itertools, torch, transformers
+
+tokenizer = transformers.AutoTokenizer.from_pretrained("model")
+texts = datasets.load_dataset("json", data_files="data.jsonl", split="train"){more}
+
+class Blocks(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        ids = (token for _ in itertools.count() for record in texts for token in [*tokenizer.encode(record["text"]), 2])
+        while block := list(itertools.islice(ids, 48)):
+            yield {{"input_ids": block, "labels": block}}
+
+model = transformers.AutoModelForCausalLM.from_pretrained("model")
+transformers.Trainer(model, transformers.TrainingArguments("out", max_steps=9), None, Blocks()).train()
+"""
+
+
+@pytest.mark.parametrize(("more", "count"), [("", [80]), (".select(range(80))", [])], ids=["copies", "removed"])
+def test_repeated_texts_in_an_endless_stream_of_blocks(tmp_path, more, count):
+    write_jsonl(tmp_path / "data.jsonl", [{"text": text} for text in sentences(80, 60)] * 2)
+    write_model(tmp_path / "model")
+    (tmp_path / "train.py").write_text(BLOCKS.format(more=more))
+    result = rehearse(tmp_path, "--data-seconds", "1", "train.py")
+    assert [each["facts"]["count"] for each in result.json["findings"]] == count, result.out
+
+
+def test_repeated_records_in_a_stream_that_ends(tmp_path):
+    write_jsonl(tmp_path / "data.jsonl", [{"instruction": "Go on.", "output": text} for text in sentences(60)] * 2)
+    assert run(tmp_path, STREAMED).finding("duplicate-records")["facts"]["count"] == 60
+
+
+def test_the_record_at_which_the_scripts_own_loop_raises(tmp_path):
+    records = [{"instruction": "Go on.", "output": text} for text in sentences(40)]
+    write_jsonl(tmp_path / "data.jsonl", [*records[:22], {"instruction": "Go on."}, *records[22:]])
+    assert run(tmp_path, LINES).json["findings"][0]["facts"]["records"] == [23]

@@ -6,3 +6,4 @@ SOURCES = "sources.jsonl"  # the text fields of some records, before the job mad
 VARIABLE = "DRYFIT_FIRST_BATCHES"  # the folder for the first batches of a run
 CLAIMED, DONE = "claimed", "done"  # files in it
 MOST_ROWS, MOST_TOKENS, MOST_SECONDS = 64, 1 << 18, 20
+CALL, TOOLS = "[call]", "[tools]"  # keys of a record in SOURCES

@@ -10,7 +10,8 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
-from .. import frames
+from .. import frames, hooks
+from . import sources
 from .in_memory import tokenizer_for
 from .job import describe_deepspeed, write_job
 from .rows import RowWriter, user_line
@@ -42,6 +43,7 @@ def observe_trainer(folder: str, trainer: Any, world: int | None = None) -> list
     others = [value for name, value in vars(trainer).items() if name not in _DATA]
     with Snapshot(type(trainer), *others):
         write_job(folder, None, tokenizer_for(trainer.model, trainer), trainer, real={"parallel": parallel})
+        hooks.attempt("the records", _write_sources, folder, trainer.train_dataset)
         evaluated = trainer.eval_dataset
         named = evaluated.items() if isinstance(evaluated, dict) else [(None, evaluated)]
         datasets = [("train", "train_dataset", trainer.train_dataset)]
@@ -52,6 +54,12 @@ def observe_trainer(folder: str, trainer: Any, world: int | None = None) -> list
             if dataset is not None
         ]
     return [each for each in unread if each]
+
+
+def _write_sources(folder: str, dataset: Any) -> None:
+    """A dataset may have kept its texts beside its ids, and one of the user's own may hold its records."""
+    for held in (dataset, *getattr(dataset, "__dict__", {}).values()):
+        sources.write(folder, sources.first_records(held))
 
 
 def _own_code(trainer: Any, dataset: Any) -> tuple[str, int] | None:

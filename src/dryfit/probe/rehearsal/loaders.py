@@ -11,10 +11,11 @@ from itertools import count
 from types import SimpleNamespace
 from typing import Any
 
-from .. import frames, records
+from .. import frames, hooks, records
 from ..observe import label_use
 from ..observe.live_trainer import own_loader, shows_labels
 from ..observe.rows import RowWriter, user_line
+from . import source_repeats
 from .data_errors import raised
 from .limits import Limits, limits_of
 from .miniature import models
@@ -195,6 +196,9 @@ def _sweep(loader: Any, batches: Any, role: str) -> Any:
                 batches = _sweep_indexed(loader, batches, sweep)
     finally:
         _state.sweeping = False
+    is_unclear = writer.facts.get("fixed_width") or not (writer.facts["total"] or writer.facts["whole"])
+    if is_unclear and role == "train" and not records.rank():
+        writer.note(source_repeats=hooks.attempt("the records", source_repeats.count))
     reached = [limit for limit in _cuts if limit <= writer.facts.get("width", 0)]
     if reached:
         writer.note(cut=[max(reached), _cuts[max(reached)]])

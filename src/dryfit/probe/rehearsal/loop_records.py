@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import io
+import json
 import linecache
 import os
 import traceback
@@ -114,9 +115,14 @@ def _in(data: Any, values: Sequence[Any]) -> list[Found]:
 def _in_file(path: str, values: Sequence[Any]) -> list[Found]:
     texts = (value.encode(errors="replace") if isinstance(value, str) else value for value in values)
     wanted = {text.strip() for text in texts if isinstance(text, bytes)}
+    parsed = [value for value in values if isinstance(value, dict)] if path.endswith((".json", ".jsonl")) else []
     with open(path, "rb") as file:
-        lines = filter(None, map(bytes.strip, file if wanted else ()))
-        index = next((index for index, line in enumerate(lines) if line in wanted), None)
+        if parsed and file.peek().lstrip().startswith(b"["):
+            matches = (record in parsed for record in json.load(file))
+        else:
+            lines = filter(None, map(bytes.strip, file if wanted or parsed else ()))
+            matches = (line in wanted or (bool(parsed) and json.loads(line) in parsed) for line in lines)
+        index = next((index for index, is_it in enumerate(matches) if is_it), None)
     return [] if index is None else [Found(float("inf"), None, index, path)]
 
 

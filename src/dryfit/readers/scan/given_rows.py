@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence, Set
 from itertools import takewhile
 from operator import eq
 
-from dryfit.core.encoding import Mark, Part, Row, cut, kept_ids, length
+from dryfit.core.encoding import Mark, Part, Row, cut, kept_ids, length, marked
 from dryfit.readers.scan import symptoms
 from dryfit.readers.scan.result import Fault
 
@@ -27,6 +28,17 @@ def misalignment(row: Row) -> Fault | None:
     if len({label for _, label in others}) == 1 and others[_RUN - 1 :] and others[_RUN - 1][0] - others[0][0] < _RUN:
         return symptoms.FILLED_LABELS
     return symptoms.OTHER_LABELS if labelled > 1 and 2 * same < labelled else None
+
+
+def as_meant(row: Row) -> Row:
+    """A row whose labels are masked with a token's id, as if they were masked with -100."""
+    ids = kept_ids(row.parts)
+    filler = next(label for label, token in zip(row.labels[1:], ids[1:], strict=True) if 0 <= label != token)
+    # The filler may be EOS, which is then rightly the label at the end of an answer.
+    columns = zip(ids, row.labels, (filler, *row.labels), strict=False)
+    is_meant = [label == token and not label == before == filler for token, label, before in columns]
+    spans = [run.span() for run in re.finditer(b"\x01+", bytes(is_meant))]
+    return row._replace(parts=marked(ids, spans), labels=(), trained_padding=0)
 
 
 def _lines_up(row: Row) -> bool:

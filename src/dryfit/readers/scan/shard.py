@@ -307,7 +307,9 @@ class _Scanner:
         scan, tokenizer = self.scan, self.task.tokenizer
         if encoded.causal and (fault := given_rows.misalignment(row)):
             self._note(fault, row.record)
-            return
+            if fault != symptoms.FILLED_LABELS:
+                return
+            row = given_rows.as_meant(row)
         parts, trained_padding = self._unpadded(row, encoded)
         if trained_padding > 1:  # a script may close each answer with one pad token, or a second EOS
             self._note(symptoms.PADDING, row.record)

@@ -31,6 +31,7 @@ _REPEATS, _ORIGINAL = Text("it repeats an earlier record"), Text("the first of t
 _TRAINED, _TRAINED_AS = Text("it is also trained on"), Text("the first of those is this training record")
 _LEARNED = Text("The model has learned their answers, so the evaluation loss is too low and hides overfitting.")
 _SEPARATE = Fix(Text("remove these records from the training data, or evaluate on other records"))
+_DEDUPLICATE = Fix(Text("remove the copies, unless these records are meant to weigh more"))
 _SLICED = Text("the job takes a part of this data, and all of it was compared")
 _SAMPLED = Text("only the first records were compared")
 
@@ -100,6 +101,8 @@ def check(context: Context) -> Iterator[Outcome]:
         return
     in_blocks = list(_overlap_of_blocks(train, held_out))
     yield from in_blocks
+    in_source = list(_duplicates_in_source(train[0]))
+    yield from in_source
     if not any(any(hashes) for data in train for _, hashes in _uncut(data.scan)):
         return  # very short texts, or blocks of a corpus
     if any(data.scan.fingerprints.records >= fingerprints.MAX_RECORDS < data.scan.records for data in read):
@@ -107,7 +110,8 @@ def check(context: Context) -> Iterator[Outcome]:
         yield from (Skipped(name, reason) for name in checks)
     else:
         yield from map(Checked, checks)
-    yield from _duplicates(_Hashed([data for data in train if not data.spec.oversampled]))
+    if not in_source:
+        yield from _duplicates(_Hashed([data for data in train if not data.spec.oversampled]))
     if held_out and not in_blocks:
         divided = _divided_files(train, held_out)
         yield from _overlap(_Hashed(train), _Hashed(held_out, without=divided))
@@ -144,9 +148,26 @@ def _duplicates(train: _Hashed) -> Iterator[Finding]:
         explanation=Text("They have the same tokens. The model sees them several times in each epoch, and overfits."),
         facts={"count": count, "total": total, "records": [copy.record for copy, _ in pairs]},
         evidence=(*_both(pairs, _REPEATS, _ORIGINAL), *train.sources(places)),
-        fixes=(Fix(Text("remove the copies, unless these records are meant to weigh more")),),
+        fixes=(_DEDUPLICATE,),
         doubts=train.doubts(places),
     )
+
+
+def _duplicates_in_source(data: Scanned) -> Iterator[Finding]:
+    """For rows that cannot show it: blocks cut their documents anywhere, and a stream may hold several epochs."""
+    total, distinct = getattr(data.spec.encoder, "source_repeats", (0, 0))
+    count, is_stream = total - distinct, data.spec.oversampled and data.spec.uncounted
+    if count >= max(FEWEST_REPEATS, MANY_REPEATS * total) and (is_stream or is_blocks(data.scan)):
+        yield Finding(
+            cause="duplicate-records",
+            severity="warning",
+            confidence="likely",
+            message=Text("{count:,} of {total:,} training records repeat an earlier one", count=count, total=total),
+            explanation=Text("They have the same texts in the dataset that the job makes its rows of."),
+            facts={"count": count, "total": total},
+            evidence=(Evidence.of(data.spec.source),),
+            fixes=(_DEDUPLICATE,),
+        )
 
 
 def _overlap(train: _Hashed, held_out: _Hashed) -> Iterator[Finding]:

@@ -5,19 +5,23 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 
 from dryfit.core.encoding import Content, Record
 from dryfit.core.report import Evidence, Finding, Fix
 from dryfit.core.text import Text
+from dryfit.probe.observe.folder import CALL, TOOLS
 from dryfit.readers.scan.omissions import last_exchange
 from dryfit.readers.scan.result import EXAMPLES, Place
-from dryfit.readers.scan.symptoms import OMITTED
+from dryfit.readers.scan.symptoms import OMITTED, TAIL
 from dryfit.rules.data.scanned import Scanned, at
 from dryfit.rules.data.sources import OF_THE_ANSWER, SHORTEST, in_letters, letters, sources_of
 from dryfit.rules.data.template import DROPPED
 
 _OF_THE_PROMPT = ("input", "context", "system", "system_prompt")  # other fields may only describe the record
 _OF_A_CHAT: tuple[Content, ...] = ("reasoning", "system")
+_OF_TOOL_USE: dict[Content, str] = {"tool calls": CALL, "tools": TOOLS}
+_QUESTIONS = ("instruction", "question", "query", "problem", "prompt")
 _REASONING = re.compile(r"(?i)reasoning|thinking|thought|rationale|(?<![a-z])(cot|think)(?![a-z])")
 _PIECE = 24  # letters, which no other text has by chance
 _FEWEST = 3  # rows
@@ -30,6 +34,7 @@ def check(data: Scanned) -> Iterator[Finding]:
         return
     yield from _of_fields(data, sources)
     yield from _of_conversations(data, sources)
+    yield from _of_tool_use(data, sources)
 
 
 def _of_conversations(data: Scanned, sources: Sequence[Record]) -> Iterator[Finding]:
@@ -46,17 +51,43 @@ def _of_conversations(data: Scanned, sources: Sequence[Record]) -> Iterator[Find
         due = [(place, text, chat[part]) for place, text, chat in found if len(chat[part]) >= SHORTEST]
         places = list(dict.fromkeys(place for place, _, _ in due))
         if len(places) >= _FEWEST and not any(_has_a_piece(text, own) for _, text, own in due):
-            message = Text("the rows lack {part} of their records", part=DROPPED[part])
-            advice = Text("use a template or a data format that writes it, or move it into the messages' text")
-            yield _dropped(data, part, places, message, OMITTED[part].reason, advice)
+            yield _part_dropped(data, part, places)
+
+
+def _of_tool_use(data: Scanned, sources: Sequence[Record]) -> Iterator[Finding]:
+    """A call's name must follow its question. A tool's name or description may stand anywhere else too."""
+    stops = data.context.tokenizer.stop_ids if data.context.tokenizer else frozenset()
+    rows = list(zip(data.scan.samples, map(letters, data.texts), strict=True))
+    for part, key in _OF_TOOL_USE.items():
+        uses = in_letters([record[key] for record in sources if key in record])
+        is_written: dict[Place, bool] = {}
+        for (sample, text), use in product(rows, (use for use in uses if len(use["question"]) >= SHORTEST)):
+            before, found, after = text.partition(use["question"])
+            if part == "tools":
+                is_due, has_it = True, use["name"] in before or _has_a_piece(text, use["description"] or use["name"])
+            else:  # a row may have been cut before its call
+                is_due = use["after"] in after and not stops.isdisjoint(sample.ids[-TAIL:])
+                has_it = use["name"] in after
+            if found and is_due:
+                is_written[sample.place] = has_it or is_written.get(sample.place, False)
+        if len(is_written) >= _FEWEST and not any(is_written.values()):
+            yield _part_dropped(data, part, list(is_written))
+
+
+def _part_dropped(data: Scanned, part: Content, places: list[Place]) -> Finding:
+    message = Text("the rows lack {part} of their records", part=DROPPED[part])
+    advice = Text("use a template or a data format that writes it, or move it into the messages' text")
+    return _dropped(data, part, places, message, OMITTED[part].reason, advice)
 
 
 def _of_fields(data: Scanned, sources: Sequence[Record]) -> Iterator[Finding]:
     records = in_letters(sources)
     lacking: dict[str, list[Place]] = defaultdict(list)
     used = set()
+    kinds = [(_is_beside, _is_source), (OF_THE_ANSWER.__contains__, _repeats_the_prompt)]
+    kinds += [(_QUESTIONS.__contains__, _is_answered)] * data.has_written_turns
     for sample, text in zip(data.scan.samples, map(letters, data.texts), strict=True):
-        for is_wanted, is_source in ((_is_beside, _is_source), (OF_THE_ANSWER.__contains__, _repeats_the_prompt)):
+        for is_wanted, is_source in kinds:
             record = next((record for record in records if is_source(record, text)), {})
             for name, value in record.items():
                 if is_wanted(name.lower()) and len(value) >= SHORTEST:
@@ -64,8 +95,9 @@ def _of_fields(data: Scanned, sources: Sequence[Record]) -> Iterator[Finding]:
                         used.add(name)
                     else:
                         lacking[name].append(sample.place)
-    if any(map(_REASONING.search, used)):  # a record may offer several, such as one from each teacher
-        used.update(filter(_REASONING.search, lacking))
+    for is_alike in (_REASONING.search, lambda name: name.lower() in _QUESTIONS):
+        if any(map(is_alike, used)):  # a record may offer several, such as one from each teacher
+            used.update(filter(is_alike, lacking))
     for name, places in lacking.items():
         if name not in used and len(places) >= _FEWEST:
             yield _unused(data, name, places)
@@ -80,6 +112,13 @@ def _is_source(record: Mapping[str, str], row: str) -> bool:
     """Whether the row holds two other fields whole, such as the question and the answer."""
     held = {text for name, text in record.items() if not _is_beside(name.lower()) and text in row}
     return sum(len(text) >= SHORTEST for text in held) >= 2
+
+
+def _is_answered(record: Mapping[str, str], row: str) -> bool:
+    """Whether the row holds the record's answer or reasoning, and no other field that may stand for its question."""
+    held = {name.lower() for name, text in record.items() if len(text) >= SHORTEST and text in row}
+    answers = {name for name in held if name in OF_THE_ANSWER or _REASONING.search(name)}
+    return bool(answers) and held <= {*answers, *_QUESTIONS}
 
 
 def _repeats_the_prompt(record: Mapping[str, str], row: str) -> bool:

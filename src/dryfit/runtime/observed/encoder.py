@@ -33,6 +33,7 @@ class ObservedEncoder:
     cut_at: int | None = None  # the length at which the tokenizer was seen to cut texts
     chooses_labels: bool = True  # the job's own code makes them, and not a framework by its defaults
     sources: tuple[Record, ...] = field(default=(), compare=False)  # some of the records that rows were made of
+    source_repeats: tuple[int, int] = (0, 0)  # how many texts the job's dataset has, and how many distinct ones
     margin: float = 0.0
 
     def encode(self, records: Sequence[Record], tokenizer: Tokenizer | None) -> Encoded:

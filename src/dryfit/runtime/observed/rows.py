@@ -110,7 +110,9 @@ def _dataset(file: Path, indexes: Sequence[Path]) -> ObservedData:
         shifted_twice=bool(facts.get("shifted_twice")),
         cut_at=limit.value if limit else None,
         sources=_sources(file.with_name(SOURCES)),
+        source_repeats=tuple(facts.get("source_repeats", (0, 0))),
     )
+    whole = all(share["whole"] for share in shares)
     is_eval, total = facts["role"] == "eval", facts.get("total")
     records = _numbers_file(file).stat().st_size // 8
     name = facts.get("name") or ("eval_dataset" if is_eval else "train_dataset")
@@ -120,7 +122,8 @@ def _dataset(file: Path, indexes: Sequence[Path]) -> ObservedData:
         role="eval" if is_eval else "train" if labelled and causal is not False else "prompts",
         format="jsonl",
         reader="json-lines",
-        oversampled=total is None or encoder.pieces,  # different records may begin alike
+        # A stream that did not end may have begun its next epoch. Pieces of different records may be alike.
+        oversampled=not (total or whole) or encoder.pieces,
         draws=total if total and total > records else None,
         uncounted="" if total else Text("the job streams its data"),
         temporary=True,
@@ -132,7 +135,7 @@ def _dataset(file: Path, indexes: Sequence[Path]) -> ObservedData:
         file=file,
         records=records,
         total=total,
-        whole=all(share["whole"] for share in shares),
+        whole=whole,
         width=width,
         fixed_width=all(share.get("fixed_width") and share["width"] == width for share in shares),
         labelled=labelled and (bool(facts.get("labelled")) or not masks_more),

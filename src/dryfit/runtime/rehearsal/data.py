@@ -150,12 +150,14 @@ def coverage(result: RunResult) -> Iterator[Outcome]:
             drawn = Text("the job's sampler gave {rows:,} of {total:,} records in one epoch", rows=rows, total=total)
             yield Skipped(Text("the rest of the dataset"), drawn)
         if not data.whole and result.first("sweep"):
-            covered = Text("the first {rows:,} rows were covered", rows=rows)
+            covered = Text("the stream did not end within {rows:,} rows, and may be endless", rows=rows)
             if total:
                 covered = Text("{rows:,} of {total:,} rows were covered", rows=rows, total=total)
             yield Skipped(
                 Text("the rest of the dataset"),
-                Text("{covered}; raise --data-seconds, or run `dryfit check`", covered=covered),
+                Text("{covered}; raise --data-seconds, or run `dryfit check`", covered=covered)
+                if total
+                else Text("{covered}; if it has more records, raise --data-seconds", covered=covered),
                 "rows",
                 more_time(result, total / max(rows, 1) if total else None),
             )
