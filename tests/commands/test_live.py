@@ -54,6 +54,7 @@ def test_a_stream_that_can_be_read_once_is_named(live):
         ("masked", ["all-labels-masked"]),
         ("padded", ["padding-trained"]),
         ("overlap", ["train-eval-overlap"]),
+        ("no context", ["content-dropped"]),
         ("bad id", ["token-id-out-of-range"]),
         ("ragged", ["ragged-batch"]),
     ],

@@ -129,6 +129,15 @@ class Sequences:
     padding: Literal["longest", "max_length", "none"] = "longest"
 
 
+@dataclass(frozen=True)
+class Teacher:
+    """A frozen model that gives its logits for each batch."""
+
+    config: Mapping[str, Any]
+    dtype: str
+    attention: str | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Training:
     batch_size: Setting[int] = UNKNOWN  # on each device
@@ -150,6 +159,7 @@ class Training:
     labelled_logits: bool = False  # logits are made only where there are labels
     copies_logits: bool = False  # a preference loss shifts a copy of the logits, and keeps both
     reference_model: bool = False  # a second copy of the weights is held
+    teacher: Teacher | None = None  # of a script's own distillation or preference loss
     generations: Setting[int] = UNKNOWN  # for each prompt
     generation_steps: Setting[int] = UNKNOWN  # batches that are generated at once and must hold whole groups
     generation_batch: Setting[int] = UNKNOWN  # the same in rows over all ranks, where the job sets that instead

@@ -44,6 +44,12 @@ def rows(end=(EOS,), chats=CHATS[:40]):
         yield {"input_ids": prompt + reply, "labels": [-100] * len(prompt) + reply}
 
 
+def with_context():
+    chats = [[{**turn, "content": turn["content"] * 3} for turn in chat] for chat in CHATS]
+    for row, (question, answer) in zip(rows(chats=chats), chats, strict=True):
+        yield {**row, "instruction": question["content"], "input": "Count in base ten.", "output": answer["content"]}
+
+
 def changed(change):
     return [{**row, **change(row["input_ids"], row["labels"])} for row in rows()]
 
@@ -144,6 +150,7 @@ JUDGED = {
     "masked": trainer(changed(lambda ids, labels: {"labels": [-100] * len(ids)})),
     "padded": trainer(changed(padded)),
     "overlap": trainer(list(rows()), evaluated={"held": list(rows())[:8]}),
+    "no context": trainer(Dataset.from_list(list(with_context()))),
     "bad id": trainer(one_bad),
     "ragged": trainer(list(rows()), default_data_collator),
 }

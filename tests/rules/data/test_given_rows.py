@@ -251,6 +251,20 @@ def test_healthy_rows_have_no_finding(check, name):
     assert not check(HEALTHY[name]())
 
 
+@pytest.mark.parametrize(
+    ("filler", "records", "also"),
+    [
+        (END_OF_TEXT, rows, []),
+        (EOS, rows, []),
+        (END_OF_TEXT, some_empty, ["dataset-schema warning"]),
+        (END_OF_TEXT, lambda: rows(limit=48), ["answer-truncated error"]),
+    ],
+)
+def test_labels_that_are_masked_with_a_token_hide_no_other_fault(check, filler, records, also):
+    filled = relabelled(padded(records(), -100, False, filler), lambda _, own: [filler if n < 0 else n for n in own])
+    assert sorted(verdicts(check(filled))) == [*also, "labels-misaligned error"]
+
+
 def test_the_rows_that_are_cut_are_counted_and_the_limit_is_named(check):
     long = [number for number, row in enumerate(rows(), 1) if len(row["ids"]) > 60]
     (finding,) = check(rows(limit=60))

@@ -36,6 +36,7 @@ _templates: dict[int, Any] = {}  # with which each was loaded, by its id
 _ran: list[Any] = []  # models, outermost first
 _searched: set[str] = set()  # the user's files
 _parts: set[int] = set()  # the ids of their modules
+_recorded: set[int] = set()  # the ids of the models that ran with autograd, and so kept their activations
 _live = SimpleNamespace(trainer=None, optimizer=None, loader=None, rows=0, own_optimizer=False, final=False)
 
 
@@ -264,9 +265,15 @@ def _running(module: Any, args: Any) -> None:
         return
     if hasattr(module, "num_embeddings") and args and getattr(args[0], "ndim", 0) == 2 and not seen.backwards:
         _live.rows = max(_live.rows, len(args[0]))  # for a loop that makes its batches without a DataLoader
+    if hasattr(module, "can_generate") and sys.modules["torch"].is_grad_enabled() and _is_trainable(module):
+        _recorded.add(id(module))
     if id(module) not in _parts and next(module.parameters(), None) is not None:
         _ran.append(module)
         _parts.update(map(id, module.modules()))
+
+
+def _is_trainable(model: Any) -> bool:
+    return any(each.requires_grad for each in model.parameters())
 
 
 def stepped() -> None:
@@ -304,7 +311,7 @@ def _write() -> None:
         real["model"] = {name: asked.get(name) for name in ("dtype", "attention", "device_map", "upcast", "library")}
         real["model"]["config"] = _as_changed(asked["config"], asked["miniature"], core.config.to_dict())
         real["model"]["others"] = len(_configs(map(core_of, _ran)) - _configs(model.modules()))
-        real["model"].update(_real.get("weights", {}))
+        real["model"].update(_real.get("weights", {}), teacher=_teacher(model, asked))
         if "adapter_dtype" in asked:
             real["adapter"] = {"dtype": asked["adapter_dtype"]}
     if trainer is not None:
@@ -320,6 +327,19 @@ def _write() -> None:
         real["model"]["added_tokens"] = tokenizer.convert_ids_to_tokens(list(range(before, min(after, len(tokenizer)))))
     loader = _live.loader if trainer is None else None
     write_job(current().observation, model, tokenizer, trainer, _live.optimizer, loader, real, places)
+
+
+def _teacher(trained: Any, own: dict[str, Any]) -> dict[str, Any] | None:
+    """The one other language model that has run, if the job does not train it. It may be a copy of the trained one."""
+    others = {id(core): core for core in map(core_of, _ran) if _configs([core]) - _configs(trained.modules())}
+    if len(others) != 1:
+        return None
+    (other,) = others.values()
+    asked = _asked.get(other) or (own if other.config.to_dict() == core_of(trained).config.to_dict() else None)
+    if not asked or not other.can_generate() or id(other) in _recorded:
+        return None
+    config = _as_changed(asked["config"], asked["miniature"], other.config.to_dict())
+    return {"config": config, "dtype": asked["dtype"], "attention": asked["attention"]}
 
 
 def _configs(modules: Any) -> set[int]:

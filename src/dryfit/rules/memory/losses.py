@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import ceil, log2
 
 from dryfit.core.gathered_logits import GatheredLogits
@@ -28,6 +29,25 @@ def loss(nn: Modules, hidden: Tensor, head: Tensor) -> Tensor:
         result = (_pairs if plan.objective == "pairs" else _cross_entropy)(nn, logits(nn, hidden, head))
     ops.part = "activations"
     return result
+
+
+def beside_teacher(nn: Modules, hidden: Tensor, head: Tensor, teachers_logits: Callable[[], Tensor]) -> Tensor:
+    """A script's own loss on the logits of both models. On tokens it is taken to be a cross entropy plus
+    `kl_div(log_softmax(scores / T), softmax(theirs / T))`."""
+    ops = nn.ops
+    ops.part = "logits"
+    scores = logits(nn, hidden, head)
+    own = (_pairs if nn.plan.objective == "pairs" else _cross_entropy)(nn, scores)
+    theirs = teachers_logits()
+    if nn.plan.objective == "pairs":
+        _log_probabilities = ops.op(ops.widened(theirs))
+    else:
+        targets = ops.op(ops.widened(ops.op(theirs)))
+        logs = ops.op(ops.widened(ops.op(scores)), saves_output=True)
+        _terms = ops.ledger.allocate(3 * logs.bytes, "logits")  # p log p, p log q, and their difference
+        own = ops.add(own, ops.op(logs, numel=0, saves=(targets,), scratch=logs.bytes))
+    ops.part = "activations"
+    return own
 
 
 def logits(nn: Modules, hidden: Tensor, head: Tensor) -> Tensor:

@@ -82,6 +82,7 @@ class StepPlan:
     accumulates: bool = False
     reference_pass: bool = False
     reference_model: bool = False
+    teacher: StepPlan | None = None
     copies_logits: bool = False
     gathers_logits: bool = False
     training: Batch | None = None

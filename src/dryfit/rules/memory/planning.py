@@ -8,14 +8,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
-from dryfit.core.job import Job, Lora
+from dryfit.core.job import Job, Lora, ModelSpec, Parallel, Teacher, Training
 from dryfit.core.modelling.family import Attention
 from dryfit.core.modelling.tape import BYTES, Dtype
 from dryfit.core.setting import Setting
 from dryfit.core.text import Text
 from dryfit.readers.environment.packages import Environment
 from dryfit.readers.job_gpus import unknown_ranks
-from dryfit.readers.model.architecture import Architecture, Module, targets
+from dryfit.readers.model.architecture import Architecture, Module, describe, targets
 from dryfit.readers.model.model import saved_dtype
 from dryfit.rules.memory.batches import Rows, fullest
 from dryfit.rules.memory.kernels import with_kernels
@@ -80,7 +80,19 @@ def plan_of(job: Job, inputs: StepInputs) -> StepPlan:
     )
     plan = with_kernels(_with_batches(plan, job, inputs), job)
     _refuse_other_code(plan, job, inputs)
-    return plan
+    return replace(plan, teacher=_teacher(job, training.teacher, inputs)) if training.teacher else plan
+
+
+def _teacher(job: Job, teacher: Teacher, inputs: StepInputs) -> StepPlan:
+    """The plan of a frozen model, of which each rank holds a whole copy."""
+    architecture, parallel = describe(teacher.config), job.parallel
+    is_whole = parallel.engine == "ddp" or (parallel.engine == "deepspeed" and parallel.stage.value != 3)
+    if architecture is None or architecture.tower or not is_whole or job.task in ("online", "reward"):
+        raise Unmodelled(Text("the job runs a second model, whose memory is not modelled"))
+    model = ModelSpec(dtype=Setting("dtype", teacher.dtype), attention=Setting("attention", teacher.attention))
+    training = Training(batch_size=job.training.batch_size, mixed_precision=job.training.mixed_precision)
+    alone = replace(job, model=model, lora=None, training=training, parallel=Parallel())
+    return replace(plan_of(alone, replace(inputs, architecture=architecture, config=teacher.config)), training=None)
 
 
 def _refuse_other_code(plan: StepPlan, job: Job, inputs: StepInputs) -> None:

@@ -65,6 +65,7 @@ class _Step:
     def run(self) -> dict[StepStage, dict[Part, int]]:
         plan, placement, allocate = self.plan, self.placement, self.ledger.allocate
         _models = allocate(placement.weights, "weights"), allocate(placement.reference, "reference")
+        _teacher = allocate(place(plan.teacher).weights if plan.teacher else 0, "reference")
         allocate(self._loading_bytes(), "weights")
         self.ledger.mark("forward" if plan.training else "generation")
         _state = allocate(placement.optimizer, "optimizer"), allocate(placement.buffers, "communication")
@@ -113,7 +114,23 @@ class _Step:
             hidden = self._hidden(nn, embedding, phase)
             self.ledger.mark("loss" if phase == "forward" else phase, "head")
             tied = self.plan.architecture.tied and not self.plan.outer.copied & {"embedding", "head"}
-            return losses.loss(nn, hidden, embedding if tied else nn.weight("head"))
+            head = embedding if tied else nn.weight("head")
+            if not self.plan.teacher:
+                return losses.loss(nn, hidden, head)
+            return losses.beside_teacher(nn, hidden, head, partial(self._teachers_logits, self.plan.teacher, batch))
+
+    def _teachers_logits(self, plan: StepPlan, batch: Batch) -> Tensor:
+        """Without gradients, one layer's temporaries are those of all. Each layer leaves its keys and values."""
+        teacher = _Step(place(plan), 1)
+        teacher.ledger, teacher.ops = self.ledger, Ops(self.ledger, plan.autocast)
+        with teacher.ops.no_grad():
+            nn = teacher._modules(_OUTER, batch)
+            _cache = self.ledger.allocate(teacher._cache_bytes(batch, plan.layers, batch.length), "cache")
+            hidden = teacher._hidden(nn, nn.weight("embedding"), None)
+            teacher.ops.part = "logits"
+            scores = losses.logits(nn, hidden, nn.weight("head"))
+        self.ops.outputs.append(Tensor(0, scores.dtype, _cache))
+        return scores
 
     def _generate(self, prompts: Batch) -> None:
         """The prompts in one pass, then the last new token, when the cache is at its largest."""
@@ -146,9 +163,14 @@ class _Step:
         unit = self.plan.outer if index == _OUTER else self.layers[index]
         return Modules(self.ops, self.plan, unit, batch, partial(self._keep, index), self.ops.recording)
 
-    def _hidden(self, nn: Modules, embedding: Tensor, phase: Phase) -> Tensor:
+    def _mark(self, phase: Phase | None, place: int | str) -> None:
+        if phase:
+            self.ledger.mark(phase, place)
+
+    def _hidden(self, nn: Modules, embedding: Tensor, phase: Phase | None) -> Tensor:
+        """Without a `phase`, the pass counts towards the stage that it interrupts."""
         ops, plan, batch = self.ops, self.plan, nn.batch
-        self.ledger.mark(phase, "embedding")
+        self._mark(phase, "embedding")
         x = embedded = nn.embedding("embedding", batch.tokens, embedding)
         if plan.checkpointing and embedded.node is None:  # enable_input_require_grads
             ops.record(embedded, lambda _: (), embedded.block)
@@ -165,13 +187,13 @@ class _Step:
         shared = self.ledger.allocate(shared_bytes(plan, batch, embedded.dtype), "activations")
         ops.on_backward(partial(self._enter_embedding, shared if plan.checkpointing else None))
         for index in range(len(self.layers)):
-            self.ledger.mark(phase, index)
+            self._mark(phase, index)
             ops.on_backward(partial(self._reduce, index))
             if self.placement.keeps_layers:
                 self.in_flight[index] = self._gather(self.layers[index], 1)
             x = self._layer(self._modules(index, batch), x, embedded)
             ops.on_backward(partial(self._enter_backward, index))
-        self.ledger.mark(phase, "norm")
+        self._mark(phase, "norm")
         x = nn.norm("final_norm", x)
         ops.returned.clear()
         return nn.linear("project_out", x) if "project_out" in nn else x

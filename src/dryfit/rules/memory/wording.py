@@ -102,6 +102,8 @@ def assumptions(job: Job, inputs: StepInputs, plan: StepPlan) -> Iterator[Text]:
         )
     if plan.dtype == "float32" or not job.model.dtype.known:
         yield Text("the weights are loaded in {dtype}", dtype=plan.dtype)
+    if plan.teacher:
+        yield Text("the frozen second model is on the same GPU, and the loss compares the whole logits of both")
     if job.parallel.world_size is None:
         yield Text("one GPU, since the job does not say how many")
     if plan.parallel.engine != "ddp" and plan.shards < plan.world:

@@ -48,7 +48,7 @@ def flops(job: Job, model: Architecture, counts: TokenCounts) -> float:
 
 
 def _has_reference(job: Job) -> bool:
-    return job.training.reference_model or job.method.value in ("dpo", "kto")
+    return job.training.reference_model or job.training.teacher is not None or job.method.value in ("dpo", "kto")
 
 
 def _used(module: Module, model: Architecture) -> int:

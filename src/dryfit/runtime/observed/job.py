@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from dryfit.core.command import Command
 from dryfit.core.encoding import Mark
 from dryfit.core.errors import Unreadable
-from dryfit.core.job import DataSpec, Job, Lora, ModelSpec, Parallel, Sequences, Task, Training
+from dryfit.core.job import DataSpec, Job, Lora, ModelSpec, Parallel, Sequences, Task, Teacher, Training
 from dryfit.core.setting import UNKNOWN, Origin, Setting
 from dryfit.core.text import Text
 from dryfit.probe.observe.folder import JOB, MODEL, TOKENIZER
@@ -248,6 +248,7 @@ def _training(built: Built) -> Training:
         loss="fused" if arguments.get("use_liger_loss") else "chunked" if is_chunked else "full",
         liger=(choices if isinstance(choices, dict) else {}) if arguments.get("use_liger_kernel") else None,
         reference_model=bool(built["trainer"].get("reference_model")),
+        teacher=_teacher(built),
     )
     if arguments.values:
         training = with_schedule(
@@ -257,6 +258,11 @@ def _training(built: Built) -> Training:
         training = replace(training, drop_last=loader.setting("drop_last"))
     has_own = built["optimizer"].get("class") and built["optimizer"].get("lr")
     return replace(training, learning_rate=built["optimizer"].setting("lr")) if has_own else training
+
+
+def _teacher(built: Built) -> Teacher | None:
+    seen = built["model"].get("teacher")
+    return Teacher(**seen) if seen and not built["trainer"].get("reference_model") else None
 
 
 def _mixed_precision(built: Built) -> Setting[str]:
@@ -306,6 +312,6 @@ def _unmodelled(built: Built, task: Task) -> str:
         return Text("dryfit cannot estimate memory with {feature}", feature=model.get("library"))
     if kind not in (None, "LORA"):
         return Text("{kind} adapters are not modelled", kind=kind)
-    if (model.get("others") or 0) > bool(built["trainer"].get("reference_model")):
+    if (model.get("others") or 0) > bool(built["trainer"].get("reference_model") or model.get("teacher")):
         return Text("the job runs a second model, whose memory is not modelled")
     return ""
