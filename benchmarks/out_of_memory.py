@@ -7,7 +7,7 @@ from benchmarks.published import MODELS
 from tests.rules.memory import commands
 from tests.support.configs import CONFIGS
 
-_LLAMA_7B = {**MODELS["Llama-2-7B"], "max_position_embeddings": 2048}
+_LLAMA_7B = {**MODELS["Llama-2-7B"], "max_position_embeddings": 2048, "tie_word_embeddings": False}
 _CONFIGS = {
     "LLaMA-7B": _LLAMA_7B,
     "LLaMA-13B": {
@@ -22,7 +22,8 @@ _CONFIGS = {
     },
 }
 _SFT = (
-    "sft --use_peft true --lora_r 8 --lora_target_modules q_proj v_proj --attn_implementation eager "
+    "sft --use_peft true --lora_r 8 --lora_dropout 0.05 --lora_target_modules q_proj v_proj --fp16 true "
+    "--attn_implementation eager "
     "--per_device_train_batch_size 1 --gradient_accumulation_steps 4 --max_seq_length {length}"
 )
 _PARTS = {
@@ -58,7 +59,8 @@ class Attempt:
 
 ATTEMPTS = (
     # Each one-GPU row of the table in https://huggingface.co/blog/4bit-transformers-bitsandbytes. NF4 and FP4 take the
-    # same memory, so rows that differ only in that are one. The table gives neither the adapter nor the releases.
+    # same memory, so rows that differ only in that are one. The adapter and the mixed precision are those of
+    # finetune_sft_trl.py in 3whiskeywhiskey/llm-toolkit at f74ad29, which has the options of the post's table.
     Attempt("LLaMA-7B", "8-bit, checkpointing", 512, "T4", False),
     Attempt("LLaMA-7B", "8-bit, checkpointing", 1024, "T4", True),
     Attempt("LLaMA-7B", "4-bit, bf16", 512, "T4", False),

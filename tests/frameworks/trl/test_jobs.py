@@ -149,6 +149,7 @@ def test_a_release_is_read_by_its_own_flags_and_ways(folder, release, flags, cau
         ("0.13.0", "--load_in_4bit --bf16", "float16", "full", False, "bf16", "norms", "float32"),
         ("0.13.0", "--load_in_4bit --fp16 --use_liger", "float16", "full", False, "fp16", "all", "float32"),
         ("0.24.0", "--dtype auto", "auto", "full", True, "bf16", "none", "float32"),
+        ("0.25.1", "--load_in_8bit --dtype float16 --fp16", "float16", "full", True, "fp16", "norms", "float32"),
         ("1.21.0", "--load_in_4bit", "float32", "chunked", True, "bf16", "none", "bfloat16"),
     ],
 )

@@ -39,7 +39,8 @@ def preferred(chosen, rejected):
 model = load("model")
 teacher = {teacher}
 optimizer = torch.optim.AdamW(model.parameters(), 1e-5, foreach=True)
-rows = [dict(chosen_input_ids=a, rejected_input_ids=b) if {pairs} else a for a, b in torch.randint(9, 900, (6, 2, {length}))]
+sides = torch.randint(9, 900, (6, 2, {length}))
+rows = [dict(chosen_input_ids=a, rejected_input_ids=b) if {pairs} else a for a, b in sides]
 for batch in torch.utils.data.DataLoader(rows, 2):
     (preferred(*batch.values()) if {pairs} else distilled(batch)).backward()
     optimizer.step()

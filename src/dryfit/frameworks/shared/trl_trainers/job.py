@@ -133,7 +133,9 @@ def _cast(inputs: TrainerInputs, parallel: Parallel) -> tuple[ModelSpec, Lora | 
     if release < _PREPARES_KBIT_UNTIL.get(inputs.method.name, Version("0")):
         if bits == 4 and sharded:
             return model, like_weights
-        return replace(model, upcast="norms" if bits == 4 and bf16 else "all") if bits else model, lora
+        # In 0.25, these trainers have a function of TRL's own, which casts only the norms.
+        is_own = release >= Version("0.25") and inputs.method.name not in ("dpo", "kto") and like_weights is not lora
+        return replace(model, upcast="norms" if is_own or (bits == 4 and bf16) else "all") if bits else model, lora
     if bits and release >= Version("0.26") and (bf16 or release < Version("1.20")):
         return model, replace(lora, dtype="bfloat16")
     return model, like_weights if sharded and parallel.engine == "deepspeed" and release >= Version("1.7") else lora
