@@ -192,6 +192,8 @@ def _meant_to_train(result: RunResult, reason: str) -> bool:
 
 def _by_rules(result: RunResult, target: Target) -> list[Outcome]:
     job, command = result.launch.job, with_gpu_count(result.launch.command, target)
+    if job and job.task == "generate" and Built.read(result.observation)["optimizer"].values:
+        job = None  # reading saw only the samples that a hand-written loop generates
     if job and result.first("model-not-run"):
         return [*judge(result.observation, command, target, job, ROW_RULES), *memory.check(Context(job, target))]
     # The collator of a job that generates gives no rows, so reading knows its prompts better.

@@ -196,6 +196,7 @@ MISTAKES = {
     "empty answers": (some_empty, "dataset-schema warning"),
     "empty answers, padded, no mask": (lambda: padded(some_empty(), -100, False, 0), "dataset-schema warning"),
     "empty answers, then a pad token": (lambda: some_empty(end=(EOS, EOS)), "dataset-schema warning"),
+    "empty answers in blocks": (lambda: blocks(some_empty(whole=True), 100)[:-1], "dataset-schema warning"),
     "the prompt fills the limit": (lambda: rows(limit=16), "all-labels-masked error"),
     "BOS twice": (lambda: rows(start=[BOS]), "bos-duplicated error"),
     "padding": (lambda: padded(rows(), EOS), "padding-trained warning"),

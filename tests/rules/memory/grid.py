@@ -17,10 +17,10 @@ from tests.support.configs import CONFIGS
 DENSE = [name for name, config in CONFIGS.items() if "num_experts_per_tok" not in config]
 
 
-def draw(seed, name, layers=2, **fixed):
+def draw(seed, name, layers=2, base=None, **fixed):
     """With few layers, a layer's own tensors are a far larger share of the peak than in a whole model."""
     chance = random.Random(f"{seed} {name}")
-    config = {**CONFIGS[name], "num_hidden_layers": layers}
+    config = {**(base or CONFIGS[name]), "num_hidden_layers": layers}
     config["vocab_size"] = chance.choice([config["vocab_size"], 8000])
     lora = {"r": chance.choice([8, 64]), "lora_dropout": chance.choice([0.0, 0.1])}
     lora["target_modules"] = chance.choice(["all-linear", [describe(config).family.names["o"]]])

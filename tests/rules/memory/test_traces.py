@@ -73,6 +73,14 @@ def test_vision_towers_on_real_images():
 
 
 @pytest.mark.releases
+def test_gpt_neo():
+    config = {"model_type": "gpt_neo", "num_layers": 2, "hidden_size": 2048, "num_heads": 16, "vocab_size": 50257}
+    config["attention_types"] = [[["global", "local"], 1]]
+    cases = {seed: grid.draw(seed, "gptj", base=config, attention="eager") for seed in range(8)}
+    assert beyond(0.02, errors(cases)) == {}
+
+
+@pytest.mark.releases
 def test_transformers_4():
     names = ("llama", "llama-tied", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "phi", "phi3", "gpt2", "gpt_neox")
     names += ("cohere", "bloom", "gptj", "codegen")

@@ -59,7 +59,10 @@ def _first_job(script: Analysis, command: Command) -> tuple[Job, list[Outcome]] 
         return replace(job, home=config.origin if config else job.home), outcomes
     if (call := library.first("generation")) and (model := call.child("model", "model")):
         job = _generating(call, model, script, command)
-        return replace(job, home=call.origin), [] if job.data else [unread(Text("the prompts"), call, "rows")]
+        skipped: list[Outcome] = [] if job.data else [unread(Text("the prompts"), call, "rows")]
+        if loop := library.first("backward"):
+            skipped = [unread(Text("what the script's own loop trains on"), loop, "job"), *skipped]
+        return replace(job, home=call.origin), skipped
     if model := library.first("model"):
         job = Job(
             framework="transformers",

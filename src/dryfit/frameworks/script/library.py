@@ -206,6 +206,8 @@ class Library(Interpreter):
                 return owner if name.endswith("_group") else UNREAD
             case Object(kind="trainer") if name == "train":
                 self.trainings.append(replace(given, moment=self.moment))
+            case _ if name == "backward":
+                self._make("backward", "", given)
             case Object(kind="dataset"):
                 return self._dataset(owner, name, given)
             case Object(kind="model"):

@@ -50,7 +50,7 @@ def marks_of(batch: Any) -> list[Marks]:
     if found is None or named.keys() <= {*found} or not hasattr(named[found.ids], "shape"):
         return []
     count, width = named[found.ids].shape
-    if found.loss or (found.labels and named[found.labels][0][0] == IGNORED == named[found.labels][0][width > 1]):
+    if found.loss or (found.labels and all(label == IGNORED for label in named[found.labels][0][:2])):
         return []
     others = ((key, _by_row(value, count, width)) for key, value in named.items() if key not in found)
     marked = [(key, rows) for key, rows in others if rows][:_MOST_FIELDS]

@@ -36,6 +36,7 @@ _SIDE_NAMES = (
     ("j", "k"),
 )
 _OF_RETRIEVAL = re.compile(r"anchor|query|^q_")  # its positive and negative texts are documents, not answers
+_IDS = re.compile(r"input_ids|(?<![a-z])(ids|tokens)$")
 _LABELS = re.compile(r"label|target|tgt|^y$")
 _LOSS_MASK = re.compile(r"(loss|completion|assistant|label|target|action|response)s?_(mask|weight)")
 _ATTENTION = re.compile(r"^att(entio)?n_mask")
@@ -59,17 +60,28 @@ class Columns(NamedTuple):
 
 
 def fields(batch: Any) -> dict[str, Any]:
-    """The parts of a dict, tuple or object, by name. A part of a tuple is named by its place."""
+    """The parts of a dict, tuple or object, by name. A part of a tuple is named by its place.
+
+    The parts of a dict inside a dict have both names, as in `chosen_input_ids`.
+    """
     if hasattr(batch, "shape"):
         return {"batch": batch}
     if isinstance(batch, Mapping):
-        return {str(key): value for key, value in batch.items()}
+        named = {}
+        for key, value in batch.items():
+            if hasattr(value, "shape") or not isinstance(value, Mapping):
+                named[str(key)] = value
+            else:
+                named.update({f"{key}_{name}": part for name, part in fields(value).items()})
+        return named
     if hasattr(batch, "_asdict"):
         return dict(batch._asdict())
     if isinstance(batch, (list, tuple)):
         named = {f"batch[{place}]": part for place, part in enumerate(batch)}
-        inner = next((fields(part) for part in batch if isinstance(part, Mapping)), None)
-        return {**inner, **{key: part for key, part in named.items() if hasattr(part, "shape")}} if inner else named
+        first = next((key for key, part in named.items() if isinstance(part, Mapping)), None)
+        inner = fields(named.pop(first)) if first else {}
+        others = fields(named)
+        return {**inner, **{key: part for key, part in others.items() if hasattr(part, "shape")}} if inner else others
     names = getattr(batch, "__dict__", None) or getattr(batch, "__slots__", ())
     return {name: getattr(batch, name, None) for name in names}
 
@@ -103,7 +115,7 @@ def unread(named: Mapping[str, Any]) -> list[str]:
     """The fields that hold token ids, and that `sequences` leaves out."""
     keys = tuple(key for key, value in named.items() if _is_matrix(value))
     read = {key for side in _sides(keys) for _, key in side} or set((columns(named) or ())[:1])
-    return [key for key in keys if "input_ids" in key and key not in read]
+    return [key for key in keys if _IDS.search(key) and not _NOT_TOKENS.search(key) and key not in read]
 
 
 def columns(named: Mapping[str, Any]) -> Columns | None:
@@ -124,8 +136,9 @@ def _columns(described: tuple[tuple[str, str, int], ...]) -> Columns | None:
     if ids is None:
         return None
     prefix = ids.partition("input_ids")[0] if "input_ids" in ids else ""
+    own = "" if "input_ids" in ids else _IDS.sub("", ids)  # `text_ids` may come with `text_mask`, or with `mask`
     beside = {
-        key[len(prefix) :]: (key, kind)
+        key[len(own if key.startswith(own) and own else prefix) :]: (key, kind)
         for key, kind, width in described
         if width == widths[ids] and key != ids and key.startswith(prefix)
     }
@@ -188,10 +201,10 @@ def _sides(keys: tuple[str, ...]) -> list[list[tuple[str, str]]]:
     if all(pair):
         return pair
     for names in () if any(map(_OF_RETRIEVAL.search, keys)) else _SIDE_NAMES:
-        # These words have other uses, so each must stand alone, and name some `input_ids`.
-        pair = [[(re.sub(f"^{name}_|_{name}$", "", key), key) for key in keys] for name in names]
+        # These words have other uses, so each must stand alone, and name some ids.
+        pair = [[(re.sub(f"^{name}_|_{name}(?=_|$)", "", key), key) for key in keys] for name in names]
         pair = [[(bare, key) for bare, key in side if bare != key] for side in pair]
-        if all("input_ids" in dict(side) for side in pair):
+        if all(any(_IDS.search(bare) and not _NOT_TOKENS.search(bare) for bare, _ in side) for side in pair):
             return pair
     return []
 

@@ -26,6 +26,7 @@ _PARTS = (
     ("torch", "sources.watch_parsers"),
     ("pandas", "sources.watch_pandas"),
     ("torch", "quantization.allow_cpu"),
+    ("transformers.integrations.bitsandbytes", "quantization.accept_backend"),
     ("bitsandbytes.nn.modules", "quantization.keep_unpacked"),
     ("torch.distributed.launcher.api", "launchers.reduce_torchrun"),
     ("torch.utils.cpp_extension", "kernels.replace_extensions"),

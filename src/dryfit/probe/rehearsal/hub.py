@@ -47,7 +47,8 @@ def _want(kind: str, name: str, revision: Any) -> None:
 
 
 def skip_login(module: Any) -> None:
-    hooks.patch(module, "login", lambda *args, **kwargs: substituted("upload"))
+    for name in ("login", "notebook_login", "interpreter_login"):
+        hooks.patch(module, name, lambda *args, **kwargs: substituted("upload"))
 
 
 def skip_modelscope_check(module: Any) -> None:

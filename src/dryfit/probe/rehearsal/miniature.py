@@ -249,4 +249,15 @@ def substitute_adapters(module: Any) -> None:
     def load_adapter(original: Any, self: Any, model_id: Any, *args: Any, **kwargs: Any) -> Any:
         """A trained adapter has the real model's widths. Its tensors are left out where they don't fit."""
         substituted("adapter", model_id)
-        return original(self, model_id, *args, **{**kwargs, "ignore_mismatched_sizes": True})
+        load = self.load_state_dict
+
+        def load_what_fits(tensors: Any, *others: Any, **options: Any) -> Any:
+            own = self.state_dict()
+            fitting = {name: each for name, each in tensors.items() if own.get(name, each).shape == each.shape}
+            return load(fitting, *others, **options)
+
+        vars(self)["load_state_dict"] = load_what_fits
+        try:
+            return original(self, model_id, *args, **kwargs)
+        finally:
+            del vars(self)["load_state_dict"]

@@ -11,6 +11,8 @@ from . import real_job
 from .notes import around, caller, substituted
 
 _BITSANDBYTES_ON_CPU = (0, 46)
+_OPTIMIZERS_ON_CPU = (0, 50)
+_OPTIMIZERS = re.compile(r"paged|bnb|lion|ademamix|^adamw_8bit")
 _TRANSFORMERS_ON_CPU = (4, 45)  # earlier releases refuse to call bitsandbytes unless they find a GPU
 _REFUSES = re.compile(r"/transformers/(modeling_utils|quantizers/quantizer_bnb_\w+|utils/import_utils)\.py$")
 _REFUSING = ("is_bitsandbytes_available", "from_pretrained", "validate_environment")
@@ -33,6 +35,17 @@ def allow_cpu(torch: Any) -> None:
     def is_available(original: Any) -> Any:
         code = caller()
         return (code.co_name in _REFUSING and bool(_REFUSES.search(code.co_filename))) or original()
+
+
+def accept_backend(module: Any) -> None:
+    """From 4.45, transformers took a CPU for bitsandbytes only with Intel's extension, which that no longer needs."""
+    if hasattr(module, "_validate_bnb_multi_backend_availability"):
+        hooks.patch(module, "_validate_bnb_multi_backend_availability", lambda *args, **kwargs: True)
+
+
+def lacks_optimizer(name: str) -> bool:
+    """Whether a Trainer's optimizer is one of bitsandbytes, in a release that has none for the CPU."""
+    return bool(_OPTIMIZERS.search(name)) and _is_before("bitsandbytes", _OPTIMIZERS_ON_CPU)
 
 
 def keep_unpacked(module: Any) -> None:

@@ -77,7 +77,8 @@ def _replaced(batch: Any, new: dict[int, Any]) -> Any:
     if id(batch) in new:
         return new[id(batch)]
     if isinstance(batch, MutableMapping):
-        batch.update({key: new[id(value)] for key, value in batch.items() if id(value) in new})
+        nested = (key for key, value in batch.items() if id(value) in new or isinstance(value, Mapping))
+        batch.update({key: _replaced(batch[key], new) for key in nested})
     elif isinstance(batch, (list, tuple)):
         return getattr(batch, "_make", type(batch))([_replaced(part, new) for part in batch])
     elif not hasattr(batch, "shape") and not isinstance(batch, Mapping):

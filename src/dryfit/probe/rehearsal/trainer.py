@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import Any
 
 from .. import frames, hooks, records
-from . import engines, progress, real_job
+from . import engines, progress, quantization, real_job
 from .notes import around, stop, substituted
 from .plan import STEPS, current
 from .proofs import resume
@@ -95,8 +95,9 @@ def _for_cpu(args: Any) -> None:
     if args.report_to not in (None, "none", ["none"], []):
         substituted("report_to", args.report_to, "none")
     args.report_to = []
-    if "fused" in str(args.optim).lower():
-        substituted("optim", getattr(args.optim, "value", args.optim), "adamw_torch")
+    optimizer = str(getattr(args.optim, "value", args.optim))
+    if "fused" in optimizer or quantization.lacks_optimizer(optimizer):
+        substituted("optim", optimizer, "adamw_torch")
         real_job.replaced("optim", args.optim, "adamw_torch")
         args.optim = "adamw_torch"
 

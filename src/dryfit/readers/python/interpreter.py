@@ -138,7 +138,7 @@ class Interpreter(ModuleFollower):
         match owner:
             case Object(kind="dict", incomplete=False) if name == "get":
                 key = given.get("0")
-                return self.item(owner, key) if plain(key).value in owner.parts else given.get("1")
+                return self.item(owner, key) if plain(key).value in list(owner.parts) else given.get("1")
             case Object(kind="dict") if name == "update" and not self.branches:
                 keywords = replace(given, kind="dict", incomplete="0" in given.parts)
                 self.merge(owner, given.child("0", "dict") or keywords)

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING
 from dryfit.core.encoding import Mark, Part, Reject, Row, kept_ids
 from dryfit.core.errors import Unreadable
 from dryfit.core.text import Text
+from dryfit.readers.scan.fingerprints import packed
 from dryfit.readers.scan.result import Fault
 
 if TYPE_CHECKING:
     from dryfit.readers.tokenizer.tokenizer import Tokenizer
 
 EMPTY_ANSWER = Fault("dataset-schema", Text("the answer is empty"))
+EMPTY_IN_BLOCK = Fault("dataset-schema", Text("an answer inside it is empty"))
 
 _QUESTION, _ANSWER = "Qzqx", "Azqx"
 _HEADING = re.compile(r"(### ?(Response|Answer)|(?<![A-Za-z])(Assistant|ASSISTANT)|<\|\w+\|>):\Z")
@@ -55,10 +57,16 @@ class EmptyAnswers:
 
     def __init__(self, tokenizer: Tokenizer, stops: frozenset[int]) -> None:
         self._tokenizer = tokenizer
-        opening, closing = _around_an_answer(tokenizer)
+        opening_line, closing = _around_an_answer(tokenizer)
+        opening = opening_line.strip()
         self._opening = _dense(tokenizer.decode(tokenizer.encode([opening])[0]))  # as a row would decode
         self._ends = stops | tokenizer.special_ids.intersection(tokenizer.encode([closing])[0][:1])
         self._kinds = _Kinds(tokenizer, self._ends, self._opening)
+        (turn,), (opened,) = tokenizer.encode([opening_line + closing]), tokenizer.encode([opening_line])
+        end = next((at for at in range(len(opened), len(turn)) if turn[at] in self._ends), None)
+        # From the last special token before the answer, as what precedes that may be merged with the question.
+        start = max((at for at, token in enumerate(opened) if token in tokenizer.special_ids), default=0)
+        self._empty_turn = packed([(turn[start : end + 1], Mark.TRAINED)]) if opening and end else None
         self._is_word = lru_cache(maxsize=None)(lambda token: tokenizer.decode([token]).strip().isalpha())
 
     def records(self, rows: Sequence[Row]) -> Iterator[int]:
@@ -88,6 +96,10 @@ class EmptyAnswers:
             if _SPELLED_END.fullmatch(text) or _BARE_TURN.fullmatch(text):
                 return True
         return (len(ids) < 2 or self._kinds[ids[-2]] != _WORD) and self._is_empty(parts)
+
+    def holds_an_empty_turn(self, parts: Sequence[Part]) -> bool:
+        """Whether the chat template's form of an empty answer stands anywhere in the row."""
+        return self._empty_turn is not None and self._empty_turn in packed(parts)
 
     def ends_in_a_word(self, parts: Sequence[Part]) -> bool:
         """Whether the last answer has no punctuation before the tokens that close it."""
@@ -129,4 +141,4 @@ def _around_an_answer(tokenizer: Tokenizer) -> tuple[str, str]:
     except (Reject, Unreadable):
         return "", ""
     opening, found, closing = text.rpartition(_QUESTION)[2].partition(_ANSWER)
-    return (opening.strip(), closing.strip()) if found and _QUESTION in text else ("", "")
+    return (opening, closing.strip()) if found and _QUESTION in text else ("", "")

@@ -17,7 +17,7 @@ from dryfit.readers.data.records import DataFile
 from dryfit.readers.data.records.batch import Broken, RecordBatch, too_deep
 from dryfit.readers.scan import given_rows, symptoms
 from dryfit.readers.scan.columns import Ragged, columns
-from dryfit.readers.scan.empty_answers import EMPTY_ANSWER, empty_answers
+from dryfit.readers.scan.empty_answers import EMPTY_ANSWER, EMPTY_IN_BLOCK, empty_answers
 from dryfit.readers.scan.fingerprints import is_buffer, whole_rows
 from dryfit.readers.scan.omissions import Omissions
 from dryfit.readers.scan.result import (
@@ -326,6 +326,8 @@ class _Scanner:
                     self._note(EMPTY_ANSWER, row.record)
                 elif stops and not fault and answers.ends_in_a_word(parts):
                     fault = symptoms.ABRUPT
+                elif fault in (symptoms.UNFINISHED, symptoms.EOS_MISSING) and answers.holds_an_empty_turn(parts):
+                    self._note(EMPTY_IN_BLOCK, row.record)
             size = length(parts)
             if size < kept and stops and fault in (None, symptoms.ABRUPT):  # without its EOS, it may have been cut
                 self._stripped[id(row)] = row._replace(parts=parts)

@@ -108,9 +108,8 @@ def _prompt_trained(data: Scanned) -> Iterator[Finding]:
     if not (scan.chooses_labels and scan.causal) or is_blocks(scan) or any(map(has_masked_prompt, scan.samples)):
         return
     # A row that came as text had a prompt, or its job would not have an option for it.
-    places = [
-        s.place for s, text in zip(scan.samples, data.texts, strict=True) if not scan.pretokenized or has_turns(text)
-    ]
+    trained = (pair for pair in zip(scan.samples, data.texts, strict=True) if any(mark for _, mark in pair[0].parts))
+    places = [sample.place for sample, text in trained if not scan.pretokenized or has_turns(text)]
     if 2 * len(places) >= max(len(scan.samples), 1):
         yield Finding(
             cause="prompt-trained",

@@ -9,10 +9,11 @@ from dryfit.core.causes import Cause
 from dryfit.core.report import Checked, Evidence, Finding, Fix, Outcome
 from dryfit.core.text import Text, join
 from dryfit.readers.scan import Fault
-from dryfit.readers.scan.empty_answers import EMPTY_ANSWER
+from dryfit.readers.scan.empty_answers import EMPTY_ANSWER, EMPTY_IN_BLOCK
 from dryfit.readers.scan.result import EXAMPLES
 from dryfit.readers.scan.symptoms import SYMPTOMS
 from dryfit.readers.tokenizer.formats import ChatFormat
+from dryfit.rules.data.given_rows import is_blocks
 from dryfit.rules.data.scanned import Scanned
 
 CHECK = Text("every record of the data")
@@ -36,13 +37,21 @@ def check(data: Scanned) -> Iterator[Outcome]:
         )
     groups: dict[tuple[str, bool], list[Fault]] = {}
     for fault in sorted(data.scan.faults, key=lambda fault: (not fault.fatal, -data.count(fault))):
-        if fault not in SYMPTOMS:
+        if fault not in (*SYMPTOMS, EMPTY_IN_BLOCK):
             groups.setdefault((fault.cause, fault.fatal), []).append(fault)
     for faults in groups.values():
         yield (
             _with_generation_prompt(data)
             if faults == [EMPTY_ANSWER] and _answers_twice(data)
             else _rejected(data, faults)
+        )
+    if (count := data.count(EMPTY_IN_BLOCK)) and is_blocks(data.scan) and count > data.count(EMPTY_ANSWER):
+        yield data.finding(
+            [EMPTY_IN_BLOCK],
+            Text("the packed blocks hold empty answers, in {share}", share=data.share(count)),
+            severity="warning",
+            explanation=Text("The model learns to end its turn without answering."),
+            fixes=[Fix(Text("remove the records whose answer is empty before packing"))],
         )
 
 

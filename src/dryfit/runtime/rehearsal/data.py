@@ -12,7 +12,7 @@ from pathlib import Path
 from dryfit.catalog.causes import CATALOGUE, known_cause
 from dryfit.core.causes import Cause
 from dryfit.core.remedy import RUN, Remedy
-from dryfit.core.report import Checked, Evidence, Finding, Outcome, Skipped
+from dryfit.core.report import Checked, Evidence, Finding, Fix, Outcome, Skipped
 from dryfit.core.text import Text
 from dryfit.runtime.observed.rows import datasets
 from dryfit.runtime.rehearsal.run_result import Record, RunResult
@@ -31,6 +31,8 @@ _RAISED = {
     "stream": Text("the loader raises {error} on the batch that holds it"),
 }
 _LEFT_OVER, _LAST_BATCHES = 0.1, 16  # the share and the rows that a sampler may drop to fill its batches
+_ONE_RECORD = Text("Other records pass. This one may lack a field, or hold a null or a value of another form.")
+_CORRECT = Fix(Text("correct or remove such records, or make the code handle them"))
 _AS_LOADED = Text("Rows are counted as the loader holds them, after any shuffle, filter or packing by the job.")
 
 
@@ -133,7 +135,17 @@ def at_failed_rows(result: RunResult, finding: Finding) -> Finding:
     known = {(Path(each.file).name, each.line) for each in finding.evidence if each.file}
     if failed["user"] and (Path(failed["user"][0]).name, failed["user"][1]) not in known:
         rows.append(Evidence(Text("raises {error}", error=failed["error"]), *failed["user"][:2]))
-    return replace(finding, evidence=(*finding.evidence, *rows), facts={"records": failed["records"], **finding.facts})
+    finding = replace(
+        finding, evidence=(*finding.evidence, *rows), facts={"records": failed["records"], **finding.facts}
+    )
+    # The records before it were fine, so it is not the names of the columns that are wrong.
+    is_one_record = failed["stage"] not in ("batch", "stream") and min(failed["records"]) > 1
+    if not (is_one_record and finding.cause in ("dataset-schema", "unknown")):
+        return finding
+    message = Text(
+        "the job's data code raises {error} on record {first}", error=failed["error"], first=failed["records"][0]
+    )
+    return replace(finding, message=message, explanation=_ONE_RECORD, fixes=(_CORRECT,))
 
 
 def coverage(result: RunResult) -> Iterator[Outcome]:

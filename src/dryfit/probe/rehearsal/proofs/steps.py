@@ -10,6 +10,7 @@ from typing import Any, Callable, Mapping
 
 from ... import frames, hooks
 from .. import real_job
+from ..data_errors import raised
 from ..losses import LOSS_ARGUMENTS, ids_of
 from ..notes import around
 from ..plan import STEPS, current
@@ -254,12 +255,24 @@ def watch_deepspeed(module: Any) -> None:
 
 
 def _full_gradients() -> list[Any]:
+    import torch
+
+    # Each is gathered by a collective, so a rank that cannot give its part of one must tell the others first.
+    is_ready = torch.tensor(int(raised(lambda: list(map(_own_fragment, _log.sampled))) is None))
+    torch.distributed.all_reduce(is_ready, torch.distributed.ReduceOp.MIN)
+    if not is_ready:
+        return []
     try:
         from deepspeed.utils import safe_get_full_grad
 
         return [used if used is None else used.clone() for used in map(safe_get_full_grad, _log.sampled)]
     except Exception:  # this release or stage does not give them
         return []
+
+
+def _own_fragment(parameter: Any) -> Any:
+    mapping = getattr(parameter, "_hp_mapping", None)
+    return mapping and mapping.get_lp_grad_fragment(parameter._index_in_param_group)
 
 
 def watch_trainer(module: Any) -> None:
