@@ -263,7 +263,10 @@ def _success(result: RunResult, timeout: float, versions: Versions) -> Iterator[
                 "training raised {error}, and the script caught it; --log keeps the job's output", error=raised["error"]
             )
         )
-    yield from (finding for finding in result.run.report.findings if finding.confidence != "possible")
+    # That a library finds no GPU here is no fault of the job's.
+    logged = (each for each in result.run.report.findings if (each.cause, each.severity) != ("binary-mismatch", "note"))
+    yield from (finding for finding in logged if finding.confidence != "possible")
+    yield from data.unreached_faults(result)
     yield from result.run.report.skipped
     yield from parallel.logits_gathers(result, versions)
     yield from parallel.verified_engine(result)

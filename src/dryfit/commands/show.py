@@ -89,12 +89,14 @@ def _rehearsed(job: JobSource, number: int, options: Options) -> Shown:
     if not (found := datasets(folder)):
         raise UsageError(Text("the rehearsal saw no rows; `dryfit rehearse` says why"))
     context = observed_context(folder, command, target_of(command, options), result.launch.job)
-    passed = lines = 0
-    for data in found:
-        if line := line_of(data.file, number - passed):
-            return replace(_show(context, lines + line), file=data.spec.source.name, record=number - passed)
-        passed += max(data.total or 0, record_number(data.file, data.records))
-        lines += data.records
+    # The datasets are counted one after the other, unless they are parts of one and keep its numbers.
+    for is_counted_on in (True, False):
+        passed = lines = 0
+        for data in found:
+            if line := line_of(data.file, number - passed):
+                return replace(_show(context, lines + line), file=data.spec.source.name, record=number - passed)
+            passed += max(data.total or 0, record_number(data.file, data.records)) * is_counted_on
+            lines += data.records
     raise UsageError(
         Text("the rehearsal did not see record {number}; it saw {count:record(s)}", number=number, count=lines)
     )

@@ -45,6 +45,17 @@ for batch in fabric.setup_dataloaders(loader):
 """
 
 
+def test_callbacks_get_the_metrics_of_a_validation(tmp_path):
+    validating = "    def validation_step(self, batch, index):\n        self.log('held', self.model(**batch).loss)\n\n"
+    script = TRAINER.partition("trainer =")[0].replace("    def configure", f"{validating}    def configure")
+    script += "stopping = lightning.pytorch.callbacks.EarlyStopping('held')\n"
+    script += "lightning.Trainer(max_epochs=2, callbacks=[stopping]).fit(Module(), loader, loader)"
+    write_model(tmp_path / "model")
+    (tmp_path / "train.py").write_text(START + script)
+    result = rehearse(tmp_path, "train.py", environment="lightning")
+    assert result.json["verdict"] == "pass", result.out
+
+
 @pytest.mark.parametrize(
     ("script", "world", "said"),
     [(TRAINER, 8, ["DDP for fsdp", "ranks: 8 → 2", "float32"]), (FABRIC, 1, ["the CPU for CUDA", "float32"])],

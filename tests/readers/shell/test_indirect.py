@@ -1,5 +1,7 @@
 """Commands that only print help, wait for their input, may fail, or are started by another program."""
 
+import shutil
+
 import pytest
 
 from dryfit.core.report import Skipped
@@ -130,6 +132,20 @@ LOOPS = [
     SHIFTS.replace("[[ $# -gt 0 ]]", '(( "$#" ))'),
     SHIFTS.replace("[[ $# -gt 0 ]]", '[ -n "$1" ]'),
 ]
+
+
+GETOPT = """m=base; v=0
+OPTS=$(getopt -o m:v --long model:,verbose -n job -- "$@")
+eval set -- "$OPTS"
+while true; do case "$1" in -m|--model) m=$2; shift 2;; -v|--verbose) v=1; shift;; --) shift; break;; esac; done"""
+
+
+@pytest.mark.skipif(not (BASH and shutil.which("getopt")), reason="needs bash and getopt")
+@pytest.mark.parametrize("given", ["", "rest -vm 'a b'", "--mod=x --verbose -- -y", "--model '' -mbig"])
+def test_getopt_gives_what_the_real_one_gives(given, tmp_path):
+    text = f'set -- {given}\n{GETOPT}\nshow "$m" "$v" "$@"\n'
+    (expected,), _ = bash_calls(text, tmp_path)
+    assert words(read(text).commands[-1])[1:] == expected
 
 
 @pytest.mark.skipif(not BASH, reason="needs bash")

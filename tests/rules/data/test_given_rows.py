@@ -197,6 +197,20 @@ MISTAKES = {
     "empty answers, padded, no mask": (lambda: padded(some_empty(), -100, False, 0), "dataset-schema warning"),
     "empty answers, then a pad token": (lambda: some_empty(end=(EOS, EOS)), "dataset-schema warning"),
     "empty answers in blocks": (lambda: blocks(some_empty(whole=True), 100)[:-1], "dataset-schema warning"),
+    "pad hides EOS in blocks": (lambda: without_pad(blocks(rows(whole=True), 100)), "eos-not-learned error"),
+    "no EOS, and the first token has no label": (
+        lambda: relabelled(rows(end=(), whole=True, sizes=(15, 40)), lambda ids, _: [-100, *ids[1:]]),
+        "eos-not-learned error",
+    ),
+    "a generation prompt is left open": (
+        lambda: rows(answers=[f"{text}<|im_end|>\n<|im_start|>assistant\n" for text in prose()], end=(), whole=True),
+        "dataset-schema warning",
+    ),
+    "no answers": (lambda: rows("<|im_start|>user\n{}", whole=True), "dataset-schema warning"),
+    "an inverted mask": (
+        lambda: relabelled(rows(), lambda ids, own: [-100 if n >= 0 else t for t, n in zip(ids, own, strict=True)]),
+        "all-labels-masked error",
+    ),
     "the prompt fills the limit": (lambda: rows(limit=16), "all-labels-masked error"),
     "BOS twice": (lambda: rows(start=[BOS]), "bos-duplicated error"),
     "padding": (lambda: padded(rows(), EOS), "padding-trained warning"),

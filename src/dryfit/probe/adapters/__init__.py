@@ -20,6 +20,9 @@ REHEARSAL_PARTS = (
     ("pytorch_lightning.trainer.connectors.accelerator_connector", "lightning.map_connector"),
     ("lightning.pytorch.trainer.trainer", "lightning.count_steps"),
     ("pytorch_lightning.trainer.trainer", "lightning.count_steps"),
+    ("lightning.pytorch.loops.training_epoch_loop", "lightning.validate_early"),
+    ("pytorch_lightning.loops.training_epoch_loop", "lightning.validate_early"),
+    ("pytorch_lightning.loops.epoch.training_epoch_loop", "lightning.validate_early"),
     ("lightning.fabric.connector", "lightning.map_connector"),
     ("lightning_fabric.connector", "lightning.map_connector"),
 )

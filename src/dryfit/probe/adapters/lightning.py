@@ -9,6 +9,7 @@ from typing import Any
 
 from .. import hooks, records
 from ..rehearsal.launchers import knowing
+from ..rehearsal.loaders import latest
 from ..rehearsal.notes import around, substituted
 from ..rehearsal.proofs import schedule
 from ..rehearsal.real_job import asked_of_precision
@@ -61,6 +62,17 @@ def count_steps(module: Any) -> None:
     def fit(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
         schedule.counted_by(lambda: self.estimated_stepping_batches)
         return original(self, *args, **kwargs)
+
+
+def validate_early(module: Any) -> None:
+    """Validate at the end of an epoch that was cut, as callbacks and schedulers need its metrics."""
+    loop = getattr(module, "_TrainingEpochLoop", None) or module.TrainingEpochLoop
+
+    @around(loop, "_should_check_val_fx")
+    def is_due(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
+        trainer = self.trainer
+        is_its_epoch = (trainer.current_epoch + 1) % (trainer.check_val_every_n_epoch or 1) == 0
+        return original(self, *args, **kwargs) or (trainer.enable_validation and is_its_epoch and latest.is_last())
 
 
 def map_deepspeed(lightning: Any) -> None:

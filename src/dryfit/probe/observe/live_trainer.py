@@ -14,6 +14,7 @@ from .. import frames, hooks
 from . import sources
 from .in_memory import tokenizer_for
 from .job import describe_deepspeed, write_job
+from .numbers import own_numbers
 from .rows import RowWriter, user_line
 from .snapshot import Snapshot
 
@@ -119,7 +120,7 @@ def _read(trainer: Any, dataset: Any, writer: RowWriter) -> Unread | None:
         if used_up := before.iterators + before.files * is_stream:
             return Unread(name, holds=type(used_up[0]).__name__)
         numbers: list[int] = []
-        total, count = None if is_stream else len(dataset), 0
+        total, count, loader = None if is_stream else len(dataset), 0, None
         try:
             loader = own_loader(trainer, dataset, writer.facts["role"])
             for index, rows in enumerate(_streamed(loader, numbers) if is_stream else _indexed(loader, numbers)):
@@ -136,9 +137,23 @@ def _read(trainer: Any, dataset: Any, writer: RowWriter) -> Unread | None:
                     return None
         except Exception:
             writer.finish(total)
-            return Unread(name, error=traceback.format_exc(), records=tuple(numbers))
+            error, alone = traceback.format_exc(), [] if is_stream else _failing_alone(loader, numbers)
+            return Unread(name, error=error, records=tuple(alone or numbers))
         writer.finish(total, whole=True)
     return None
+
+
+def _failing_alone(loader: Any, numbers: list[int]) -> list[int]:
+    """Those of the records that raise in a batch of their own."""
+    if not numbers:
+        return []
+    number_of, failing = own_numbers(loader.dataset), []
+    for index in (index for index in range(len(loader.dataset)) if number_of(index) in numbers):
+        try:
+            loader.collate_fn([_copied(loader.dataset[index])])
+        except Exception:
+            failing.append(number_of(index))
+    return sorted(failing)
 
 
 def shows_labels(trainer: Any, writer: RowWriter, batch: Any) -> None:
@@ -156,14 +171,14 @@ def _gives_batches_as_they_are(trainer: Any) -> bool:
 
 def _indexed(loader: Any, numbers: list[int]) -> Iterator[list[Any]]:
     """Each batch's rows, with their numbers put into `numbers` before they are read."""
-    dataset, size = loader.dataset, loader.batch_size
+    dataset, size, number_of = loader.dataset, loader.batch_size, own_numbers(loader.dataset)
     if size:
         batches: Any = (range(start, min(start + size, len(dataset))) for start in range(0, len(dataset), size))
     else:  # a batch sampler of the job's may be what keeps the lengths equal
         batches = islice(loader.batch_sampler, len(dataset))
     for indices in batches:
         places = [int(index) for index in indices]
-        numbers[:] = [place + 1 for place in places]
+        numbers[:] = map(number_of, places)
         yield dataset.__getitems__(places) if hasattr(dataset, "__getitems__") else [dataset[at] for at in places]
 
 

@@ -10,6 +10,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from .. import records
@@ -47,7 +48,18 @@ def _of_table(dataset: Any) -> list[dict[str, Any]]:
     order = range(min(len(dataset), RECORDS))
     if dataset._indices is not None:
         order = dataset._indices.slice(0, RECORDS).column(0).to_pylist()
-    return [dataset.data.fast_slice(index, 1).select(sorted(names)).to_pylist()[0] for index in order]
+    return [_decoded(dataset.data.fast_slice(index, 1).select(sorted(names)).to_pylist()[0]) for index in order]
+
+
+def _decoded(value: Any) -> Any:
+    """From release 4.7, datasets stores the objects of a list as JSON text if their keys differ."""
+    if isinstance(value, dict):
+        return {key: _decoded(each) for key, each in value.items()}
+    if not isinstance(value, list):
+        return value
+    with suppress(ValueError, TypeError):
+        return list(map(json.loads, value))
+    return list(map(_decoded, value))
 
 
 def has_parts(kept: Mapping[str, Any]) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import frames, hooks, records
+from ..observe.numbers import own_numbers
 from . import loop_records
 from .notes import around
 
@@ -16,25 +17,21 @@ FIRST = 5
 _blamed: set[type] = set()
 
 
-def own_numbers(dataset: Any) -> Callable[[int], int]:
-    """From an index to the record's number, from 1, before a subset or a shuffle that only reorders."""
-    if type(dataset).__name__ == "Subset" and hasattr(dataset, "indices"):
-        inner = own_numbers(dataset.dataset)
-        return lambda index: inner(int(dataset.indices[index]))
-    if type(dataset).__module__ == "datasets.arrow_dataset" and getattr(dataset, "_indices", None) is not None:
-        order = dataset._indices.column(0).to_numpy()
-        return lambda index: int(order[index]) + 1
-    return lambda index: index + 1
-
-
 def record_error(
-    error: BaseException, stage: str, numbers: Sequence[int], lengths: Sequence[int] = (), file: str | None = None
+    error: BaseException,
+    stage: str,
+    numbers: Sequence[int],
+    lengths: Sequence[int] = (),
+    file: str | None = None,
+    is_fed: bool = True,
 ) -> None:
     """`stage` is "map", "loop", "dataset", "collator", "stream", or "batch" if each record is fine alone."""
     _blamed.add(type(error))
     user = frames.call_site(reversed(list(traceback.walk_tb(error.__traceback__))))[1]
     facts = {"records": list(numbers[:FIRST]), "lengths": list(lengths[:FIRST]), "file": file}
-    records.write("data-failed", stage=stage, error=type(error).__name__, user=user, **facts)
+    records.write(
+        "data-failed" if is_fed else "data-would-fail", stage=stage, error=type(error).__name__, user=user, **facts
+    )
 
 
 def blame_loop() -> None:

@@ -7,13 +7,14 @@ import sys
 import weakref
 from collections import deque
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, islice
 from types import SimpleNamespace
 from typing import Any
 
 from .. import frames, hooks, records
 from ..observe import label_use
 from ..observe.live_trainer import own_loader, shows_labels
+from ..observe.numbers import own_numbers
 from ..observe.rows import RowWriter, user_line
 from . import source_repeats
 from .data_errors import raised
@@ -28,6 +29,7 @@ from .shorten import shorten, shorten_row
 from .sweep import IndexedSweep, Sweep, sweep_stream
 
 EVALUATED_BATCHES = 2
+_MOST_WAITING = 3  # batches that a loop may load ahead
 
 _swept: dict[object, tuple[Any, Sweep]] = {}  # holding the loader keeps an id from being used again
 _started: dict[object, tuple[Any, int]] = {}  # with the number of each one's dataset, which is the same on all ranks
@@ -37,7 +39,10 @@ _shuffled: list[Any] = []  # the others
 _made_at: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # the user's lines on the stack
 _embeddings: weakref.WeakSet[Any] = weakref.WeakSet()
 next_number = count().__next__  # of a dataset in the observation
-latest = SimpleNamespace(batch=None, writer=None)  # the batch that the job got last, and the writer of its dataset
+# The batch that the job got last, the writer of its dataset, and whether the pass that trains will end after it.
+latest = SimpleNamespace(batch=None, writer=None, is_last=bool)
+# Of a loader whose batches the loop tokenizes: its records, and the numbers of those whose rows are still to come.
+texts = SimpleNamespace(total=None, numbers=deque(), is_followed=False)
 recent: deque[Any] = deque(maxlen=8)  # batches; a trainer loads those of a step, and one more, before it runs any
 _state = SimpleNamespace(sweeping=False, evaluating=False, validating=False)  # the last: on a Trainer's own set
 
@@ -227,6 +232,8 @@ def _batches(loader: Any, batches: Iterator[Any], role: str) -> Iterator[Any]:
     limits, stream = limits_of(models), isinstance(loader.dataset, torch.utils.data.IterableDataset)
     if current().compare and loader.batch_sampler is not None and not stream:
         batches = _comparable(loader, limits)
+    elif sweep and role == "train" and not stream and _gives_texts(loader, sweep):
+        batches = _numbered(loader)
     suspects = list(sweep.suspects.values()) if sweep else []
     forwards, backwards = seen.forwards, seen.backwards
     epoch = epochs.Epoch(loader, role == "train")
@@ -252,9 +259,16 @@ def _first_batches(
 ) -> Iterator[Any]:
     """A few short batches, after `suspects`, uncut. A pass that runs no model, such as a count, finishes."""
     forwards, backwards, steps = seen.forwards, seen.backwards, seen.steps
+
+    def has_trained_enough() -> bool:
+        is_due = not (seen.in_trainer or texts.is_followed) and seen.steps >= max(STEPS, steps + 1)
+        return is_due and not epoch.runs_to_its_end()
+
     for number, batch in enumerate(batches):
+        if sys.modules["torch"].is_grad_enabled():
+            latest.is_last = lambda: has_trained_enough() and not current().whole_epochs
         if seen.backwards > backwards:
-            enough = not seen.in_trainer and seen.steps >= max(STEPS, steps + 1) and not epoch.runs_to_its_end()
+            enough = has_trained_enough()
         else:
             enough = seen.forwards > forwards and number >= EVALUATED_BATCHES
         if number < len(suspects):
@@ -268,6 +282,25 @@ def _first_batches(
         if limits.ids and not (current().compare or current().uncut):
             batch = shorten(batch, 0 if current().resume else number, limits.media_ids)
         yield batch
+
+
+def _gives_texts(loader: Any, sweep: Sweep) -> bool:
+    """Whether only the loop's own steps can show the rows of its first loader."""
+    is_first = texts.total is None and not seen.backwards and not seen.in_trainer and current().ranks == 1
+    return bool(is_first and sweep.rows and sweep.limits.ids and loader.batch_sampler and not has_rows())
+
+
+def _numbered(loader: Any) -> Iterator[Any]:
+    """A whole epoch, as far as time allows. The numbers of each batch's records wait for its rows."""
+    number_of, batches = own_numbers(loader.dataset), list(islice(loader.batch_sampler, len(loader.dataset)))
+    texts.total, seen.spare_steps, seen.spare_seconds = sum(map(len, batches)), len(batches), current().data_seconds
+    try:
+        for indices in batches:
+            texts.numbers.append([number_of(int(index)) for index in indices])
+            texts.is_followed = len(texts.numbers) <= _MOST_WAITING and bool(texts.total)  # or its loss shows no rows
+            yield loader.collate_fn([loader.dataset[index] for index in indices])
+    finally:
+        texts.is_followed, seen.spare_steps, seen.spare_seconds = False, 0, 0
 
 
 def _comparable(loader: Any, limits: Limits) -> Iterator[Any]:

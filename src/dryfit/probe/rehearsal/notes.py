@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import os
 import re
 import sys
@@ -81,6 +82,12 @@ def _refuses_our_keyword(error: BaseException) -> bool:
     return bool(refused and is_wrapper and refused[1] not in calls[0].f_locals["kwargs"])
 
 
+def _is_assigned(error: str, file: str) -> bool:
+    """Whether the file sets the name that a NameError quotes, on a line that has then not run."""
+    name = re.search(r"'(\w+)'", error)
+    return bool(name and re.search(rf"(?m)^\s+[\w, ]*\b{name[1]}\b[\w, ]*=[^=]", "".join(linecache.getlines(file))))
+
+
 def record_failure() -> None:
     """The exception that ends this process, for dryfit to judge whether the rehearsal brought it about."""
     error = getattr(sys, "last_value", None)
@@ -94,10 +101,10 @@ def record_failure() -> None:
         any(os.path.dirname(frame.filename) == os.path.dirname(__file__) for frame in last) and "original(" not in code
     )
     ours = ours or _refuses_our_keyword(error)
+    unset = isinstance(error, NameError) and _is_assigned(str(error), last[0].filename)
     chain: list[str] = []
     while error is not None and len(chain) < 5:
         chain.append(f"{type(error).__name__}: {str(error).strip()[:2000]}")
         error = error.__cause__
-    records.write(
-        "failed", chain=chain, code=code, ours=ours, for_cpu=any(_FOR_CPUS.search(at.filename) for at in stack)
-    )
+    for_cpu = any(_FOR_CPUS.search(at.filename) for at in stack)
+    records.write("failed", chain=chain, code=code, ours=ours, unset=unset, for_cpu=for_cpu)

@@ -18,6 +18,7 @@ seen = SimpleNamespace(
     backwards=0,
     steps=0,
     spare_steps=0,  # that a loop may take beyond the usual, to reach the end of a short epoch
+    spare_seconds=0,  # likewise, where only its steps show its rows
     in_trainer=False,
     trainer=None,
     building=False,
@@ -47,7 +48,7 @@ def watch(torch: Any) -> None:
             stepped_at[0] = seen.backwards
             record_step()
             step_times.append(time.process_time())
-            is_slow = seen.slow_kernel or step_times[-1] - step_times[0] > SLOW_SECONDS
+            is_slow = seen.slow_kernel or step_times[-1] - step_times[0] > max(SLOW_SECONDS, seen.spare_seconds)
             if seen.steps >= (STEPS + 1 if is_slow else MOST_STEPS + seen.spare_steps):
                 while before_stop:
                     before_stop.pop()()

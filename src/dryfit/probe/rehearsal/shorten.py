@@ -12,6 +12,7 @@ from .notes import substituted
 
 MEDIA = re.compile(r"pixel|image|video|audio|input_features|grid")
 _NO_PLACES = re.compile(f"{MEDIA.pattern}|labels?$|cu_seq")
+_FEW_ROWS = 4
 _ENDING = 3  # tokens: an answer's last, its EOS and a line break. They show whether a loop masks the EOS.
 
 
@@ -21,7 +22,7 @@ def short_length(length: int, rows: int, number: int) -> int:
     A flat cap would give all ranks the same shape, and so hide a collective that needs it. `number` counts batches.
     The length stays what it was modulo 8, as padding to a multiple and sequence parallelism need.
     """
-    unit = 8 if rows <= 4 else 2
+    unit = 8 if rows <= _FEW_ROWS else 2
     return min(length, unit * 4 + length % (unit * (5, 7, 9)[number % 3]))
 
 
@@ -41,36 +42,39 @@ def shorten(batch: Any, number: int, media_ids: Collection[int]) -> Any:
     tensors = named_tensors(batch)
     if not media_ids and any(MEDIA.search(key) for key in tensors):
         return batch  # there is no telling which tokens stand for the media
-    cut, moved = dict(tensors), {}
+    cut = dict(tensors)
+    moved: dict[int, Any] = {}
     ids = [value for key, value in tensors.items() if _holds_tokens(key, value)]
     for length, rows in {value.shape[-1]: value.numel() // max(1, value.shape[-1]) for value in ids}.items():
         group = {
             key: value for key, value in tensors.items() if value.shape[-1:] == (length,) and not MEDIA.search(key)
         }
         if short_length(length, rows, number) < length:
-            columns = _columns(group, short_length(length, rows, number), media_ids)
+            is_alone = len({value.shape for value in ids}) == 1
+            placed = _places(batch, rows, length) if is_alone else []
+            columns = _columns(group, short_length(length, rows, number), media_ids, [each for _, each in placed])
             substituted("length", length, len(columns))
             _cut(cut, group, columns)
-            if len({value.shape for value in ids}) == 1:
-                moved = _moved_places(batch, rows, length, columns)
+            moved.update((id(value), _moved(value, numbers, columns)) for value, numbers in placed)
     if isinstance(batch, MutableMapping) and "max_length_q" in cut:
         batch.update({key: value for key, value in cut.items() if key.startswith("max_length_")})
     return _replaced(batch, {**{id(value): cut[key] for key, value in tensors.items()}, **moved})
 
 
-def _moved_places(batch: Any, rows: int, length: int, columns: Any) -> dict[int, Any]:
-    """By their id, the fields that may give a place in each row, such as its prompt's end, as places in the cut row."""
+def _places(batch: Any, rows: int, length: int) -> list[tuple[Any, list[int]]]:
+    """The fields that may give a place in each row, such as its prompt's end, each with its numbers."""
+    named = (value for key, value in fields(batch).items() if not _NO_PLACES.search(key))
+    return [(value, numbers) for value in named if (numbers := places(value, rows, length))]
+
+
+def _moved(value: Any, numbers: list[int], columns: Any) -> Any:
+    """Such a field, with the same places in the cut rows."""
     import torch
 
-    moved = {}
-    for key, value in fields(batch).items():
-        if not _NO_PLACES.search(key) and (numbers := places(value, rows, length)):
-            new = torch.searchsorted(columns, torch.tensor(numbers))
-            if torch.is_tensor(value):
-                moved[id(value)] = new.to(value).view_as(value)
-            elif type(value) in (list, tuple):
-                moved[id(value)] = type(value)(new.tolist())
-    return moved
+    new = torch.searchsorted(columns, torch.tensor(numbers))
+    if torch.is_tensor(value):
+        return new.to(value).view_as(value)
+    return type(value)(new.tolist()) if type(value) in (list, tuple) else value
 
 
 def _replaced(batch: Any, new: dict[int, Any]) -> Any:
@@ -105,7 +109,7 @@ def _holds_tokens(key: str, value: Any) -> bool:
     return value.ndim == 2 and not value.is_floating_point() and ("input_ids" in key or key.endswith("labels"))
 
 
-def _columns(group: dict[str, Any], count: int, media_ids: Collection[int]) -> Any:
+def _columns(group: dict[str, Any], count: int, media_ids: Collection[int], placed: list[list[int]]) -> Any:
     """The first and last columns of each run of prompt, answer, padding or packed document, and every media token."""
     import torch
 
@@ -122,6 +126,11 @@ def _columns(group: dict[str, Any], count: int, media_ids: Collection[int]) -> A
             media |= torch.isin(value, torch.tensor(list(media_ids), dtype=value.dtype)).any(0)
         elif ((value >= 0) & (value < ROLES)).all():
             states += [value == role for role in range(1, ROLES)]
+    states += [torch.arange(length) < torch.tensor(numbers)[:, None] for numbers in placed]
+    if (rows := max(map(len, states))) > _FEW_ROWS:  # nearly every column would start a run of one of them
+        states = [each for each in states if len(each) == rows]
+        richest = sum((each[:, 1:] != each[:, :-1]).sum(1) for each in states).argmax()  # type: ignore[union-attr]
+        states = [each[richest, None] for each in states]
     state = torch.cat(states)
     changes = torch.cat([torch.ones(1, dtype=torch.bool), (state[:, 1:] != state[:, :-1]).any(0)])
     left = _since(changes.roll(-1).flip(0)).flip(0)  # of the run, after each column

@@ -13,8 +13,9 @@ from itertools import chain, islice
 from typing import Any
 
 from .. import records, watcher
+from ..observe.numbers import own_numbers
 from ..observe.rows import RowWriter
-from .data_errors import FIRST, own_numbers, raised, record_error
+from .data_errors import FIRST, raised, record_error
 from .limits import Breach, Limits, breaches
 from .notes import fail
 from .plan import DATA_SECONDS, MOST_DATA_SECONDS, current
@@ -191,7 +192,7 @@ class IndexedSweep:
         try:
             batch = self._fetch(indices)
         except Exception as error:
-            if sweep.is_fed:
+            if sweep.is_fed or not seen.trainer:  # a loop that made the loader will come to it
                 self._blame(error, indices, numbers)
             raise
         raised(collator.compare, self.loader, batch, indices, self._fetch)
@@ -213,8 +214,8 @@ class IndexedSweep:
             errors = {number: raised(action, index) for index, number in zip(indices[:64], numbers)}
             alike = {number: own for number, own in sorted(errors.items()) if own and type(own) is type(error)}
             if alike:
-                return record_error(next(iter(alike.values())), stage, list(alike))
-        return record_error(error, "batch", numbers, _lengths(dataset, indices[:FIRST]))
+                return record_error(next(iter(alike.values())), stage, list(alike), is_fed=self.sweep.is_fed)
+        return record_error(error, "batch", numbers, _lengths(dataset, indices[:FIRST]), is_fed=self.sweep.is_fed)
 
 
 def sweep_stream(batches: Iterator[Any], size: int | None, sweep: Sweep, total: int | None = None) -> Iterator[Any]:

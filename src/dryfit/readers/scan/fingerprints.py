@@ -70,6 +70,9 @@ def whole_rows(rows: Sequence[Row], stops: Set[int]) -> list[Row]:
 
 
 def _is_one_text(parts: Sequence[Part]) -> bool:
+    """The first token has no label where the labels were shifted."""
+    if len(parts) == 2 and len(parts[0][0]) == 1:
+        return parts[1][1] is Mark.TRAINED and len(parts[1][0]) >= SHORTEST_TEXT
     return len(parts) == 1 and parts[0][1] is Mark.TRAINED
 
 

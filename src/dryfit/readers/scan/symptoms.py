@@ -75,7 +75,8 @@ def ending(parts: Sequence[Part], stops: Set[int], special: Set[int]) -> tuple[F
     if not trained:
         return None, None
     if not all(stops.isdisjoint(kept[index][0]) for index in trained):
-        return EOS_MISSING if not rest and _leaves_a_turn_open(opening, stops, special) else None, None
+        is_whole = sum(bool(ids) for ids, _ in kept) == 1
+        return EOS_MISSING if is_whole and _leaves_a_turn_open(kept[trained[0]][0], stops, special) else None, None
     first, last = trained[0], trained[-1]
     tail = [token for ids, _ in kept[first : last + 1] for token in ids[-TAIL:]][-TAIL:]
     after = [token for ids, _ in kept[last + 1 :] for token in ids[:TAIL]][:2]

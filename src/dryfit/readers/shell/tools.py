@@ -5,9 +5,11 @@ Each takes the arguments, the standard input and the folder, and gives None for 
 
 from __future__ import annotations
 
+import getopt
 import os
 import posixpath
 import re
+import shlex
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -103,6 +105,23 @@ def _wc(args: list[str], stdin: str, cwd: Path) -> str | None:
     return None if count is None else _line(count)
 
 
+def _getopt(args: list[str], stdin: str, cwd: Path) -> str | None:
+    """The arguments in the order and with the quotes that util-linux gives them. Optional values are not covered."""
+    try:
+        own, given = getopt.getopt(args, "o:l:n:aq", ["options=", "longoptions=", "name=", "alternative", "quiet"])
+        letters = "".join(value for name, value in own if name in ("-o", "--options"))
+        words = ",".join(value for name, value in own if name in ("-l", "--longoptions")).replace(" ", "").split(",")
+        found, rest = getopt.gnu_getopt(given, letters, [word.replace(":", "=") for word in words if word])
+    except getopt.GetoptError:
+        return None
+    if not own or "::" in letters + "".join(words):
+        return None
+    takes_value = {f"--{word[:-1]}" for word in words if word.endswith(":")}
+    takes_value.update(f"-{letter}" for letter in re.findall("(.):", letters))
+    listed = [word for name, value in found for word in ([name, value] if name in takes_value else [name])]
+    return _line(" " + shlex.join([*listed, "--", *rest]))
+
+
 def _awk(args: list[str], stdin: str, cwd: Path) -> str | None:
     """The output of the one awk idiom that counts the GPUs in a list."""
     counts = re.fullmatch(r"-F(.)\{printNF;?\}", "".join(args).replace(" ", ""))
@@ -118,6 +137,7 @@ TOOLS: dict[str, Callable[[list[str], str, Path], str | None]] = {
     "dirname": _dirname,
     "echo": _echo,
     "expr": lambda args, stdin, cwd: _sum(args),
+    "getopt": _getopt,
     "printf": _printf,
     "pwd": lambda args, stdin, cwd: _line(os.path.realpath(cwd) if args == ["-P"] else cwd),
     "readlink": lambda args, stdin, cwd: _realpath(args, stdin, cwd) if args[:1] in (["-f"], ["-e"], ["-m"]) else None,

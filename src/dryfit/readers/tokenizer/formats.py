@@ -59,6 +59,17 @@ class ChatFormat:
         ends = {self.tokenizer.piece(token) for token in self.tokenizer.stop_ids} | {self.tokenizer.pad}
         return sorted(tokens - ends) or self.opener.replace(self.tokenizer.eos or "", "").strip().splitlines()[-1:]
 
+    @property
+    def ending(self) -> str:
+        """The marker that ends an answer."""
+        return next(iter(self.closer.split()), "")
+
+    @property
+    def header(self) -> str:
+        """What opens an answer, without the end of the question before it, and without an empty reasoning."""
+        opener = self.opener.strip().removeprefix(self.ending).partition("<think>")[0].strip()
+        return opener if markers(opener) else ""
+
     def is_used_in(self, text: str) -> bool:
         """BOS does not count where it starts a record: it may also be the token that opens a turn."""
         if bos := self.tokenizer.bos:

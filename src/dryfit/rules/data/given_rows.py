@@ -56,9 +56,12 @@ def with_endings(scan: Scan, context: Context) -> Scan:
         cut -= own  # the longest row is only the one with the longest prompt
     if not blocks and (abrupt := _cut_before_eos(scan, context)):
         tallies[ABRUPT] = [abrupt]
-    may_end_anywhere = blocks and not (_never_stops(scan, context) or _runs_on(scan, context))
+    hides_stops = blocks and _hides_stops(scan, context)
+    may_end_anywhere = blocks and not (hides_stops or _never_stops(scan, context) or _runs_on(scan, context))
     for (fault, size), tally in scan.unended.items():
-        if size == longest and fault in cut:
+        if hides_stops and fault != NO_LABELS:
+            fault = EOS_MASKED
+        elif size == longest and fault in cut:
             fault = LABELS_CUT if fault == NO_LABELS else ANSWER_CUT
         elif fault in own:
             fault = OWN_LIMIT
@@ -68,6 +71,17 @@ def with_endings(scan: Scan, context: Context) -> Scan:
     if rows := faults.get(OWN_LIMIT):  # both sides of a pair are one record
         faults[OWN_LIMIT] = Tally(max(rows.count - scan.open_pairs, 1), list(dict.fromkeys(rows.first)), rows.files)
     return replace(scan, faults=faults)
+
+
+def _hides_stops(scan: Scan, context: Context) -> bool:
+    """Whether the sampled blocks hold several stop tokens that follow trained text, and none has a label."""
+    stops = context.tokenizer.stop_ids if context.tokenizer else frozenset()
+    hidden = sum(
+        mark is Mark.TRAINED and after is Mark.MASKED and ids[0] in stops
+        for sample in scan.samples
+        for (_, mark), (ids, after) in pairwise(sample.parts)
+    )
+    return hidden >= _PILE and all(stops.isdisjoint(ids) for s in scan.samples for ids, mark in s.parts if mark)
 
 
 def _never_stops(scan: Scan, context: Context) -> bool:

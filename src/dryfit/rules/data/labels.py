@@ -20,6 +20,7 @@ from dryfit.readers.scan.symptoms import (
 )
 from dryfit.readers.tokenizer.formats import ChatFormat, has_turns
 from dryfit.readers.tokenizer.template import markers
+from dryfit.rules.data import answers
 from dryfit.rules.data.given_rows import is_blocks
 from dryfit.rules.data.scanned import Scanned, at, has_masked_prompt
 
@@ -32,7 +33,7 @@ _FEW_PADDED = 0.1  # of the records; the last block of a corpus may be padded, a
 
 
 def check(data: Scanned) -> Iterator[Outcome]:
-    found = list(_faults(data))
+    found = [*_faults(data), *answers.check(data)]
     yield from found
     if not any(isinstance(outcome, Finding) for outcome in found):  # their fixes change the labels anyway
         yield from _prompt_trained(data)
@@ -165,8 +166,8 @@ def _answers_start_with_bos(data: Scanned, tokenizer: Tokenizer) -> bool:
     bos, own = tokenizer.bos_id, ChatFormat.of(tokenizer)
     if bos in (None, tokenizer.pad_id, *tokenizer.stop_ids) or (own and (tokenizer.bos or "") in own.opener):
         return False
-    answers = (next((ids for ids, mark in sample.parts if mark), [None]) for sample in data.scan.samples)
-    starts = zip(data.scan.samples, answers, strict=True)
+    trained = (next((ids for ids, mark in sample.parts if mark), [None]) for sample in data.scan.samples)
+    starts = zip(data.scan.samples, trained, strict=True)
     found = [
         has_masked_prompt(row) and row.ids[0] == bos == answer[0] and not row.parts[0][1] for row, answer in starts
     ]

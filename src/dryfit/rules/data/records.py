@@ -13,6 +13,7 @@ from dryfit.readers.scan.empty_answers import EMPTY_ANSWER, EMPTY_IN_BLOCK
 from dryfit.readers.scan.result import EXAMPLES
 from dryfit.readers.scan.symptoms import SYMPTOMS
 from dryfit.readers.tokenizer.formats import ChatFormat
+from dryfit.rules.data.answers import OPENS_ANOTHER, WITHOUT_PROMPT
 from dryfit.rules.data.given_rows import is_blocks
 from dryfit.rules.data.scanned import Scanned
 
@@ -37,7 +38,8 @@ def check(data: Scanned) -> Iterator[Outcome]:
         )
     groups: dict[tuple[str, bool], list[Fault]] = {}
     for fault in sorted(data.scan.faults, key=lambda fault: (not fault.fatal, -data.count(fault))):
-        if fault not in (*SYMPTOMS, EMPTY_IN_BLOCK):
+        # A block may end anywhere, also just after an answer's header.
+        if fault not in (*SYMPTOMS, EMPTY_IN_BLOCK) and not (fault == EMPTY_ANSWER and is_blocks(data.scan)):
             groups.setdefault((fault.cause, fault.fatal), []).append(fault)
     for faults in groups.values():
         yield (
@@ -45,7 +47,7 @@ def check(data: Scanned) -> Iterator[Outcome]:
             if faults == [EMPTY_ANSWER] and _answers_twice(data)
             else _rejected(data, faults)
         )
-    if (count := data.count(EMPTY_IN_BLOCK)) and is_blocks(data.scan) and count > data.count(EMPTY_ANSWER):
+    if (count := data.count(EMPTY_IN_BLOCK)) and is_blocks(data.scan):
         yield data.finding(
             [EMPTY_IN_BLOCK],
             Text("the packed blocks hold empty answers, in {share}", share=data.share(count)),
@@ -66,8 +68,8 @@ def _with_generation_prompt(data: Scanned) -> Finding:
         [EMPTY_ANSWER],
         Text("a second, empty answer follows the real one in {share}", share=data.share(data.count(EMPTY_ANSWER))),
         severity="warning",
-        explanation=Text("The model learns to open another turn after it has answered."),
-        fixes=[Fix(Text("render the training rows with `add_generation_prompt=False`"))],
+        explanation=OPENS_ANOTHER,
+        fixes=[WITHOUT_PROMPT],
     )
 
 

@@ -9,6 +9,7 @@ from dryfit.core.job import DataSpec
 
 OF_THE_ANSWER = ("output", "response", "answer", "completion", "target")
 SHORTEST = 12  # letters
+PIECE = 24  # letters, which no other text has by chance
 
 
 def sources_of(spec: DataSpec) -> Sequence[Record]:

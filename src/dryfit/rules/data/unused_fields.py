@@ -15,7 +15,7 @@ from dryfit.readers.scan.omissions import last_exchange
 from dryfit.readers.scan.result import EXAMPLES, Place
 from dryfit.readers.scan.symptoms import OMITTED, TAIL
 from dryfit.rules.data.scanned import Scanned, at
-from dryfit.rules.data.sources import OF_THE_ANSWER, SHORTEST, in_letters, letters, sources_of
+from dryfit.rules.data.sources import OF_THE_ANSWER, PIECE, SHORTEST, in_letters, letters, sources_of
 from dryfit.rules.data.template import DROPPED
 
 _OF_THE_PROMPT = ("input", "context", "system", "system_prompt")  # other fields may only describe the record
@@ -23,7 +23,6 @@ _OF_A_CHAT: tuple[Content, ...] = ("reasoning", "system")
 _OF_TOOL_USE: dict[Content, str] = {"tool calls": CALL, "tools": TOOLS}
 _QUESTIONS = ("instruction", "question", "query", "problem", "prompt")
 _REASONING = re.compile(r"(?i)reasoning|thinking|thought|rationale|(?<![a-z])(cot|think)(?![a-z])")
-_PIECE = 24  # letters, which no other text has by chance
 _FEWEST = 3  # rows
 
 
@@ -129,7 +128,7 @@ def _repeats_the_prompt(record: Mapping[str, str], row: str) -> bool:
 
 def _has_a_piece(row: str, text: str) -> bool:
     """A script may cut a long field at either end."""
-    return any(text[start : start + _PIECE] in row for start in (0, max(len(text) - _PIECE, 0)))
+    return any(text[start : start + PIECE] in row for start in (0, max(len(text) - PIECE, 0)))
 
 
 def _is_a_copy(text: str, record: Mapping[str, str]) -> bool:

@@ -13,7 +13,7 @@ from dryfit.catalog.causes import CATALOGUE, known_cause
 from dryfit.core.causes import Cause
 from dryfit.core.remedy import RUN, Remedy
 from dryfit.core.report import Checked, Evidence, Finding, Fix, Outcome, Skipped
-from dryfit.core.text import Text
+from dryfit.core.text import Text, join
 from dryfit.runtime.observed.rows import datasets
 from dryfit.runtime.rehearsal.run_result import Record, RunResult
 
@@ -128,6 +128,20 @@ def at_failed_rows(result: RunResult, finding: Finding) -> Finding:
     failed = next((each for each in reversed(result.of("data-failed")) if each["error"] in raised), None)
     if failed is None:
         return finding
+    return _at_rows(finding, failed)
+
+
+def unreached_faults(result: RunResult) -> Iterator[Finding]:
+    """An error in a loader that the loop's few steps did not reach. One on its first record may lie in its set-up."""
+    for failed in result.of("data-would-fail")[:1]:
+        if min(failed["records"]) > 1:
+            message = Text("the evaluation data raises {error}", error=failed["error"])
+            found = _at_rows(Finding(cause="dataset-schema", severity="warning", message=message), failed)
+            effect = Text("It is in the evaluation data, which the loop's first steps do not reach.")
+            yield replace(found, confidence="likely", explanation=join([effect, found.explanation]), fixes=(_CORRECT,))
+
+
+def _at_rows(finding: Finding, failed: Record) -> Finding:
     lengths = dict(zip(failed["records"], failed["lengths"], strict=False))
     wrong = _RAISED[failed["stage"]].format(error=failed["error"])
     details = {row: Text("{tokens:token(s)}; {wrong}", tokens=size, wrong=wrong) for row, size in lengths.items()}
@@ -152,7 +166,7 @@ def coverage(result: RunResult) -> Iterator[Outcome]:
     """How much of each dataset was observed."""
     for data in datasets(result.observation):
         rows, total = data.records, data.total
-        if result.first("sweep") or result.first("generator"):
+        if any(sweep["written"] for sweep in result.of("sweep")) or result.first("generator"):
             yield Checked(Text("{rows:row(s)} through the collator, uncut", rows=rows), "rows")
         else:
             yield Checked(Text("{rows:row(s)} as the model got them", rows=rows), "rows")
@@ -161,7 +175,7 @@ def coverage(result: RunResult) -> Iterator[Outcome]:
         if data.whole and total and total - rows > _LEFT_OVER * total + _LAST_BATCHES:
             drawn = Text("the job's sampler gave {rows:,} of {total:,} records in one epoch", rows=rows, total=total)
             yield Skipped(Text("the rest of the dataset"), drawn)
-        if not data.whole and result.first("sweep"):
+        if not data.whole and any(sweep["written"] or total for sweep in result.of("sweep")):
             covered = Text("the stream did not end within {rows:,} rows, and may be endless", rows=rows)
             if total:
                 covered = Text("{rows:,} of {total:,} rows were covered", rows=rows, total=total)
@@ -173,7 +187,8 @@ def coverage(result: RunResult) -> Iterator[Outcome]:
                 "rows",
                 more_time(result, total / max(rows, 1) if total else None),
             )
-    if any(sweep["rows"] and not sweep["written"] for sweep in result.of("sweep")):
+    is_counted = any(data.total and data.spec.role != "eval" for data in datasets(result.observation))
+    if not is_counted and any(sweep["rows"] and not sweep["written"] for sweep in result.of("sweep")):
         yield Skipped(Text("the ids and lengths of the dataset"), Text("its collator gives no token ids"), "rows", RUN)
     for key in sorted({record["key"] for record in result.of("unread")}):
         reason = Text("the model also trains on it, and dryfit takes another field of the batch for the rows")

@@ -21,6 +21,8 @@ from dryfit.runtime.rehearsal.run_result import RunResult, run_confined
 
 MODEL = Text("the model on a GPU")
 _LONGEST_UNCUT = 2048  # tokens; the logits of longer rows take gigabytes
+# A loop may first evaluate or save after more steps than a pass that was cut has.
+_UNSAVED = re.compile(r"(?is)^(?=.*(No such file|not a local folder|Repo id must|not exist)).*(best|ckpt|checkpoint)")
 _NO_PACKAGE = re.compile(rf"ModuleNotFoundError: No module named '({GPU_PACKAGES}|\w*fla|\w+_cuda)'")
 
 
@@ -50,7 +52,11 @@ def _with_stand_in(result: RunResult) -> LaunchPlan | None:
     for failure in result.of("failed"):
         if (missing := _NO_PACKAGE.match(failure["chain"][0])) and missing[1] not in plan.absent:
             return replace(launch, plan=plan._replace(absent=(*plan.absent, missing[1])))
-    asks_for_more = any("StopIteration" in failure["chain"][0] for failure in result.of("failed"))
+    is_loop = any(not step["trainer"] for step in result.of("trained"))
+    asks_for_more = any(
+        "StopIteration" in (error := failure["chain"][0]) or (is_loop and (failure["unset"] or _UNSAVED.search(error)))
+        for failure in result.of("failed")
+    )
     if asks_for_more and result.substituted("epoch") and not plan.whole_epochs:
         return replace(launch, plan=plan._replace(whole_epochs=True))
     reason = false_failure_reason(result) or ""
