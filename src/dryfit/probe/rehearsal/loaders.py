@@ -7,16 +7,15 @@ import sys
 import weakref
 from collections import deque
 from collections.abc import Iterator
-from itertools import count, islice
+from itertools import count
 from types import SimpleNamespace
 from typing import Any
 
 from .. import frames, hooks, records
 from ..observe import label_use
 from ..observe.live_trainer import own_loader, shows_labels
-from ..observe.numbers import own_numbers
 from ..observe.rows import RowWriter, user_line
-from . import source_repeats
+from . import source_repeats, text_batches
 from .data_errors import raised
 from .limits import Limits, limits_of
 from .miniature import models
@@ -29,7 +28,6 @@ from .shorten import shorten, shorten_row
 from .sweep import IndexedSweep, Sweep, sweep_stream
 
 EVALUATED_BATCHES = 2
-_MOST_WAITING = 3  # batches that a loop may load ahead
 
 _swept: dict[object, tuple[Any, Sweep]] = {}  # holding the loader keeps an id from being used again
 _started: dict[object, tuple[Any, int]] = {}  # with the number of each one's dataset, which is the same on all ranks
@@ -41,8 +39,6 @@ _embeddings: weakref.WeakSet[Any] = weakref.WeakSet()
 next_number = count().__next__  # of a dataset in the observation
 # The batch that the job got last, the writer of its dataset, and whether the pass that trains will end after it.
 latest = SimpleNamespace(batch=None, writer=None, is_last=bool)
-# Of a loader whose batches the loop tokenizes: its records, and the numbers of those whose rows are still to come.
-texts = SimpleNamespace(total=None, numbers=deque(), is_followed=False)
 recent: deque[Any] = deque(maxlen=8)  # batches; a trainer loads those of a step, and one more, before it runs any
 _state = SimpleNamespace(sweeping=False, evaluating=False, validating=False)  # the last: on a Trainer's own set
 
@@ -232,8 +228,8 @@ def _batches(loader: Any, batches: Iterator[Any], role: str) -> Iterator[Any]:
     limits, stream = limits_of(models), isinstance(loader.dataset, torch.utils.data.IterableDataset)
     if current().compare and loader.batch_sampler is not None and not stream:
         batches = _comparable(loader, limits)
-    elif sweep and role == "train" and not stream and _gives_texts(loader, sweep):
-        batches = _numbered(loader)
+    elif sweep and sweep.rows and sweep.limits.ids and role == "train" and not (stream or has_rows()):
+        batches = text_batches.numbered(loader) if text_batches.may_follow(loader) else batches
     suspects = list(sweep.suspects.values()) if sweep else []
     forwards, backwards = seen.forwards, seen.backwards
     epoch = epochs.Epoch(loader, role == "train")
@@ -261,7 +257,7 @@ def _first_batches(
     forwards, backwards, steps = seen.forwards, seen.backwards, seen.steps
 
     def has_trained_enough() -> bool:
-        is_due = not (seen.in_trainer or texts.is_followed) and seen.steps >= max(STEPS, steps + 1)
+        is_due = not (seen.in_trainer or text_batches.is_followed()) and seen.steps >= max(STEPS, steps + 1)
         return is_due and not epoch.runs_to_its_end()
 
     for number, batch in enumerate(batches):
@@ -282,25 +278,6 @@ def _first_batches(
         if limits.ids and not (current().compare or current().uncut):
             batch = shorten(batch, 0 if current().resume else number, limits.media_ids)
         yield batch
-
-
-def _gives_texts(loader: Any, sweep: Sweep) -> bool:
-    """Whether only the loop's own steps can show the rows of its first loader."""
-    is_first = texts.total is None and not seen.backwards and not seen.in_trainer and current().ranks == 1
-    return bool(is_first and sweep.rows and sweep.limits.ids and loader.batch_sampler and not has_rows())
-
-
-def _numbered(loader: Any) -> Iterator[Any]:
-    """A whole epoch, as far as time allows. The numbers of each batch's records wait for its rows."""
-    number_of, batches = own_numbers(loader.dataset), list(islice(loader.batch_sampler, len(loader.dataset)))
-    texts.total, seen.spare_steps, seen.spare_seconds = sum(map(len, batches)), len(batches), current().data_seconds
-    try:
-        for indices in batches:
-            texts.numbers.append([number_of(int(index)) for index in indices])
-            texts.is_followed = len(texts.numbers) <= _MOST_WAITING and bool(texts.total)  # or its loss shows no rows
-            yield loader.collate_fn([loader.dataset[index] for index in indices])
-    finally:
-        texts.is_followed, seen.spare_steps, seen.spare_seconds = False, 0, 0
 
 
 def _comparable(loader: Any, limits: Limits) -> Iterator[Any]:

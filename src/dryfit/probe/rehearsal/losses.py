@@ -10,7 +10,7 @@ from .. import frames, hooks, records
 from ..observe.job import core_of
 from ..observe.rows import RowWriter, user_line
 from ..observe.sequences import IGNORED, columns, fields, unread
-from . import generators, loaders
+from . import generators, loaders, text_batches
 from .notes import around
 from .plan import current
 from .progress import seen
@@ -182,13 +182,6 @@ def _write(call: Any, targets: Any, is_on_all: bool) -> None:
     if _state.writer is None:
         _state.writer = RowWriter(current().observation, loaders.next_number(), place=user_line(sys._getframe()))
     batch = {"input_ids": call.ids, "attention_mask": call.mask, **({"labels": targets} if is_on_all else {})}
-    total, waiting = loaders.texts.total, loaders.texts.numbers
-    if waiting and len(waiting[0]) == len(call.ids):
-        _state.writer.add(batch, waiting.popleft())
-    elif not (total and _state.writer.facts.get("numbered")):  # a later epoch has no new records
-        total = loaders.texts.total = 0
-        waiting.clear()
-        _state.writer.add(batch)
+    text_batches.write(_state.writer, batch)
     _state.writer.note(scored=is_on_all)
-    _state.writer.finish(total or None, _state.writer.count == total)
     call.is_written = True  # a second loss on the same call still shows its targets
