@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
 import re
+from contextlib import suppress
 from functools import lru_cache
 from types import FrameType
 from typing import Iterable, Iterator, Optional, Tuple
@@ -34,7 +36,18 @@ def is_plumbing(file: str) -> bool:
 
 @lru_cache(maxsize=None)
 def is_users(file: str) -> bool:
-    return not is_plumbing(file) and not _INSTALLED.search(file)
+    return not (is_plumbing(file) or _INSTALLED.search(file) or _is_installed_elsewhere(file))
+
+
+def _is_installed_elsewhere(file: str) -> bool:
+    """Whether the file belongs to a package that `pip install --target` has put on `PYTHONPATH`."""
+    for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep):
+        package, inside, _ = file[len(folder) + 1 :].partition(os.sep)
+        if folder and inside and file.startswith(folder + os.sep):
+            with suppress(OSError):
+                if fnmatch.filter(os.listdir(folder), f"{package}-*.dist-info"):
+                    return True
+    return False
 
 
 def stack(frame: FrameType | None) -> Iterator[Position]:

@@ -63,14 +63,16 @@ class RowWriter:
         """Remember the labels of a batch that the job gets, to see later whether it changes them."""
         hooks.attempt("rows", self._labels.hand_out, batch)
 
-    def called(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        """Learn from a call of the model what becomes of the labels."""
-        if kwargs.get("labels") is not None:
-            self.note(**hooks.attempt("rows", self._labels.called, model, args, kwargs) or {})
-            # A batch that was cut may not show it, as its rows have gaps.
-            is_fed = self.facts.get("causal") and self.facts.get("as_loaded") and kwargs.get("shift_labels") is None
-            if is_fed and 2 * self._shifted > self.count:
-                self.note(shifted_twice=True)
+    def called(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        """Learn from a call of the model what becomes of the labels. False if its code is not known."""
+        if kwargs.get("labels") is None:
+            return False
+        self.note(**(facts := hooks.attempt("rows", self._labels.called, model, args, kwargs) or {}))
+        # A batch that was cut may not show it, as its rows have gaps.
+        is_fed = self.facts.get("causal") and self.facts.get("as_loaded") and kwargs.get("shift_labels") is None
+        if is_fed and 2 * self._shifted > self.count:
+            self.note(shifted_twice=True)
+        return bool(facts)
 
     def scored(self, targets: Any, ignored: int) -> None:
         """Learn from a cross entropy over all of `targets` but those that equal `ignored`."""

@@ -24,6 +24,7 @@ Matrix = List[List[int]]
 
 IGNORED = -100
 SIDES = ("chosen", "rejected")
+ID_FIELDS = ["input_ids", "completion_input_ids"]  # a rehearsal may put first the one that it has seen trained
 
 _SIDE_NAMES = (
     ("positive", "negative"),
@@ -129,16 +130,17 @@ def _columns(described: tuple[tuple[str, str, int], ...]) -> Columns | None:
     widths = {key: width for key, _, width in described}
     numbers = [key for key, kind, _ in described if kind == "numbers" and not _NOT_TOKENS.search(key)]
     candidates = [key for key in numbers if not _LABELS.search(key)]
-    by_name: list[str] = [key for key in ("input_ids", "completion_input_ids") if key in widths]
+    by_name = [key for key in ID_FIELDS if key in widths]
     named = [key for key in candidates if "input_ids" in key]
     named.sort(key=lambda key: key.replace("input_ids", "labels") not in widths)
     ids = next(iter(by_name or named or candidates), None)
     if ids is None:
         return None
     prefix = ids.partition("input_ids")[0] if "input_ids" in ids else ""
+    suffix = re.escape(ids.partition("input_ids")[2]) + "$"
     own = "" if "input_ids" in ids else _IDS.sub("", ids)  # `text_ids` may come with `text_mask`, or with `mask`
     beside = {
-        key[len(own if key.startswith(own) and own else prefix) :]: (key, kind)
+        re.sub(suffix, "", key[len(own if key.startswith(own) and own else prefix) :]): (key, kind)
         for key, kind, width in described
         if width == widths[ids] and key != ids and key.startswith(prefix)
     }

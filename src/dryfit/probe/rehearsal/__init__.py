@@ -10,6 +10,7 @@ from importlib import import_module
 from pathlib import Path
 
 from .. import adapters, hooks, rewards
+from ..observe.sequences import ID_FIELDS
 from .data_errors import blame_loop
 from .notes import record_failure
 from .plan import current
@@ -94,6 +95,7 @@ def install() -> None:
     atexit.register(gc.freeze)
     atexit.register(record_failure)
     atexit.register(blame_loop)
+    ID_FIELDS.insert(0, current().id_field)
     if current().saved:
         import_module(".proofs.resume", __name__).restore()
     if current().absent:

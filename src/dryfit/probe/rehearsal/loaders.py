@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import copy
 import sys
 import weakref
 from collections import deque
@@ -126,7 +127,9 @@ def _sweep_unstarted(trainer: Any) -> None:
     if seen.forwards or not current().sweeps:
         return
     if not (_swept or workers.is_shared(trainer.train_dataset)):
-        _sweep(own_loader(trainer, trainer.train_dataset, "train"), None, "train")
+        in_order = copy.copy(trainer)  # it may be its sampler that failed
+        in_order._get_train_sampler = lambda *_: None
+        _sweep(own_loader(in_order, trainer.train_dataset, "train"), None, "train")
     for _, sweep in list(_swept.values())[:1]:
         shows_labels(trainer, sweep.writer, sweep.first)
 

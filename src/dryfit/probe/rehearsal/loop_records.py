@@ -138,4 +138,4 @@ def _counted(data: Any, index: int | None) -> list[Found]:
     if index is None or isinstance(data, (str, Mapping)) or not max(index, _FEWEST - 1) < len(data):
         return []
     is_data = not isinstance(data, (list, tuple)) or _may_be_a_record(data[index])
-    return [Found(len(data), data, index)] if is_data and type(data).__name__ != "DataLoader" else []
+    return [Found(len(data), data, index)] if is_data and hasattr(data, "__getitem__") else []

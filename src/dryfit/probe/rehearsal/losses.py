@@ -21,22 +21,23 @@ _FEWEST_TARGETS = 8
 LOSS_ARGUMENTS = ("input", "target", "weight", "size_average", "ignore_index", "reduce", "reduction")
 
 # `call` is the latest outermost call of a model in training, and `writer` takes the rows of a loop with no DataLoader.
-_state = SimpleNamespace(depth=0, call=None, writer=None)
+_state = SimpleNamespace(depth=0, call=None, writer=None, is_known=False, has_read=False)
 _distances: set[int] = set()
 
 
 def watch(torch: Any) -> None:
     @around(torch.nn.Module, "__call__")
     def call(original: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if "labels" in kwargs and (writer := loaders.latest.writer):
-            writer.called(module, args, kwargs)
+        was_known = _state.is_known  # a prompt adapter then lengthens the labels for the model inside it
+        if "labels" in kwargs and not was_known and (writer := loaders.latest.writer):
+            _state.is_known = writer.called(module, args, kwargs)
         if not _state.depth and not seen.building and torch.is_grad_enabled():
             hooks.attempt("the loss", _entered, module, args, kwargs)
         _state.depth += 1
         try:
             output = original(module, *args, **kwargs)
         finally:
-            _state.depth -= 1
+            _state.depth, _state.is_known = _state.depth - 1, was_known
         if _state.call and isinstance(module, torch.nn.Embedding) and args and args[0] is _state.call.ids:
             _state.call.embedded = output
         if not _state.depth and _state.call and _state.call.model is module and torch.is_grad_enabled():
@@ -95,7 +96,9 @@ def _entered(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None
     ids = ids_of(model, args, kwargs)
     for key in (key for key in kwargs if ids is None and "input_ids" in key and hasattr(kwargs[key], "equal")):
         _note_unread(kwargs[key])
-    if ids is not None:
+    # Where a script calls `forward` itself, the tables are the outermost modules. That of the tokens is the largest.
+    earlier = getattr(_state.call and _state.call.model, "num_embeddings", 0)
+    if ids is not None and getattr(model, "num_embeddings", earlier) >= earlier:
         mask = kwargs.get("attention_mask")
         mask = mask if getattr(mask, "shape", None) == ids.shape else None
         _state.call = SimpleNamespace(model=model, ids=ids, mask=mask, embedded=None, is_written=False, is_scored=False)
@@ -109,6 +112,9 @@ def _note_unread(ids: Any) -> None:
         equal = {key for key, value in named.items() if getattr(value, "dtype", 0) is ids.dtype and ids.equal(value)}
         if equal and equal.issubset(unread(named)):
             records.write("unread", key=min(equal))
+        elif equal and not _state.has_read:
+            _state.has_read = True
+            records.write("read")
 
 
 def _has_all_positions(call: Any, targets: Any) -> bool:

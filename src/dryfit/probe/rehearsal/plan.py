@@ -27,6 +27,7 @@ class RehearsalPlan(NamedTuple):
     absent: Sequence[str] = ()  # GPU-only packages that an earlier run could not import
     unsharded: bool = False  # FSDP could not run on the CPU in an earlier run
     shows_gpus: bool = False  # the user's own code failed in an earlier run, in which it found no GPU
+    id_field: str = ""  # of the batches, which is all that an earlier run trained on, and was not taken for the rows
     uncut: bool = False  # an earlier run failed on batches that were cut
     whole_epochs: bool = False  # in an earlier run, the loop asked for a batch after the rehearsal had ended its pass
     observation: str = ""  # the folder for the job's settings and rows

@@ -97,4 +97,4 @@ def on_cpu(settings: Any) -> dict[str, Any]:
     wide = {"bnb_4bit_compute_dtype": "float32"}
     if plain.get("bnb_4bit_quant_storage", "uint8") != "uint8":
         wide["bnb_4bit_quant_storage"] = "float32"
-    return {"quantization_config": BitsAndBytesConfig.from_dict({**plain, **wide})}
+    return {"quantization_config": BitsAndBytesConfig.from_dict({**plain, **wide}, return_unused_kwargs=False)}

@@ -20,7 +20,7 @@ EMPTY_ANSWER = Fault("dataset-schema", Text("the answer is empty"))
 EMPTY_IN_BLOCK = Fault("dataset-schema", Text("an answer inside it is empty"))
 
 _QUESTION, _ANSWER = "Qzqx", "Azqx"
-_HEADING = re.compile(r"(### ?(Response|Answer)|(?<![A-Za-z])(Assistant|ASSISTANT)|<\|\w+\|>):\Z")
+_HEADING = re.compile(r"((### ?|\n\n)(Response|Answer)|(?<![A-Za-z])(Assistant|ASSISTANT)|<\|\w+\|>):\Z")
 # A script may put each answer into a turn of its own, with the turn's opening.
 _BARE_TURN = re.compile(r"\s*(<\|\w+\|>\s*)+(user|assistant)(\s*<\|\w+\|>)*\s*")
 _SPELLED_END = re.compile(r"(?i)\s*(</s>|<\W?\w*(eo[sdt]|end)\w*\W?>)\s*")
@@ -87,15 +87,19 @@ class EmptyAnswers:
             if row.side != "rejected" and self._is_empty(row.parts):
                 yield row.record
 
-    def is_given_empty(self, parts: Sequence[Part]) -> bool:
-        """For a row that came as ids, without its padding. Its script may spell out the EOS of another model."""
+    def is_given_empty(self, parts: Sequence[Part], may_be_open: bool = False) -> bool:
+        """For a row that came as ids, without its padding. Its script may spell out the EOS of another model.
+
+        `may_be_open`: no other rule asks for an EOS, as in the rows of a reward model.
+        """
         ids, mark = parts[-1]
         if mark and len(parts) > 1 and len(ids) <= _SPELLED:
             words = [token for token in ids if self._kinds[token] != _BLANK]
             text = self._tokenizer.decode(words) if len(words) > 1 and min(words) >= 0 else ""
             if _SPELLED_END.fullmatch(text) or _BARE_TURN.fullmatch(text):
                 return True
-        return (len(ids) < 2 or self._kinds[ids[-2]] != _WORD) and self._is_empty(parts)
+        may_be_open = may_be_open and self._kinds[ids[-1]] != _WORD
+        return (may_be_open or len(ids) < 2 or self._kinds[ids[-2]] != _WORD) and self._is_empty(parts, may_be_open)
 
     def holds_an_empty_turn(self, parts: Sequence[Part]) -> bool:
         """Whether the chat template's form of an empty answer stands anywhere in the row."""
@@ -108,7 +112,7 @@ class EmptyAnswers:
                 return token >= 0 and self._is_word(token)
         return False
 
-    def _is_empty(self, parts: Sequence[Part]) -> bool:
+    def _is_empty(self, parts: Sequence[Part], may_be_open: bool = False) -> bool:
         trained = [index for index, (ids, mark) in enumerate(parts) if mark == Mark.TRAINED and ids]
         if not trained or any(mark == Mark.CUT_TRAINED for _, mark in parts):
             return False
@@ -119,7 +123,7 @@ class EmptyAnswers:
         end = len(answer)
         while end and self._kinds[answer[end - 1]] == _BLANK:
             end -= 1
-        if self._ends.isdisjoint(answer[end:]):
+        if self._ends.isdisjoint(answer[end:]) and not may_be_open:
             return False  # the turn is left open, or its end has no label, which other rules report
         if not end:
             return len(kept_ids(parts[:first])) > 1  # a blank document has no prompt

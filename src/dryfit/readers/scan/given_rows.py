@@ -86,6 +86,12 @@ def _run(ids: Sequence[int]) -> int:
     return len(list(takewhile(ids[0].__eq__, ids)))
 
 
+def closes_with(parts: Sequence[Part], pad: int | None) -> bool:
+    """Whether the last answer ends in a single pad token that has a label."""
+    last = next(ids for ids, mark in reversed(parts) if mark is Mark.TRAINED and ids)
+    return len(last) > 1 and last[-1] == pad != last[-2]
+
+
 def answer_length(parts: Sequence[Part]) -> int:
     """The length of the last trained part. 0 if no prompt comes before it."""
     for index in range(len(parts) - 1, 0, -1):

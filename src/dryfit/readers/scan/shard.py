@@ -316,13 +316,15 @@ class _Scanner:
         special = tokenizer.special_ids if tokenizer else frozenset()
         stops = self._stops(encoded)
         fault, token = given_rows.ending(parts, stops, special)
+        if fault == symptoms.EOS_MISSING and tokenizer and given_rows.closes_with(row.parts, tokenizer.pad_id):
+            fault, token = symptoms.EOS_OTHER, tokenizer.pad_id
         if cut_trained or (row.truncated and fault):
             self._note(symptoms.ANSWER_CUT if trained else symptoms.LABELS_CUT, row.record)
         elif encoded.causal:
             scan.ending = token if scan.ending is None else scan.ending
             if tokenizer and fault != symptoms.NO_LABELS:
                 answers = empty_answers(tokenizer, stops)
-                if row.side != "rejected" and answers.is_given_empty(parts):
+                if row.side != "rejected" and answers.is_given_empty(parts, may_be_open=bool(row.side)):
                     self._note(EMPTY_ANSWER, row.record)
                 elif stops and not fault and answers.ends_in_a_word(parts):
                     fault = symptoms.ABRUPT

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dryfit.core.report import Checked, Evidence, Finding, Fix, Outcome
@@ -62,6 +63,9 @@ def _faults(data: Scanned) -> Iterator[Outcome]:
             yield _bos_in_answers(data, tokenizer)
         if ends:
             yield from _endings(data, tokenizer)
+        elif data.context.job.task == "preference" and data.spec.role == "train" and data.scan.chooses_labels:
+            # A model that is tuned on pairs has learned to stop before.
+            yield from (replace(finding, severity="warning") for finding in _endings(data, tokenizer))
 
 
 def _misaligned(data: Scanned) -> Finding:
@@ -223,7 +227,8 @@ def _endings(data: Scanned, tokenizer: Tokenizer) -> Iterator[Finding]:
     is_pad = tokenizer.pad_id in (None, *tokenizer.stop_ids) or data.context.job.task == "pretrain"
     may_be_documents = data.context.job.task == "pretrain" or data.scan.pretokenized
     # Documents, and the blocks that they are cut into, need no EOS.
-    needs_eos = not may_be_documents or (data.has_written_turns and _rows_are_whole(data))
+    is_pairs = data.context.job.task == "preference"
+    needs_eos = is_pairs or not may_be_documents or (data.has_written_turns and _rows_are_whole(data))
     # Where EOS pads the rows and is missing from those without padding, the masked ones are that padding.
     lacking = [EOS_MISSING]
     if needs_eos and is_pad and data.scan.pretokenized and _only_padded_rows_have_eos(data):
@@ -252,11 +257,14 @@ def _endings(data: Scanned, tokenizer: Tokenizer) -> Iterator[Finding]:
             why = Text(": the chat template ends them with {other}, which is no token of this model", other=foreign)
             message = join([message, why], "")
             fixes.insert(0, Fix(Text("use the model's own chat template, not that of another model")))
+        if tokenizer.pad_id in tokenizer.stop_ids and data.context.job.sequences.padding == "max_length":
+            fixes.append(Fix(Text("if it is there and is masked as padding, set a pad token that is not EOS")))
         if EOS_MASKED in lacking:
             effect = join([Text("Where a row ends in {eos} without a label, that is its padding.", eos=eos), effect])
         yield data.finding(lacking, message, explanation=effect, evidence=saved, fixes=fixes)
-    if count := data.count(EOS_OTHER):
-        share, other = data.share(count), tokenizer.piece(data.scan.ending or 0)
+    other = tokenizer.piece(data.scan.ending or 0)
+    if (count := data.count(EOS_OTHER)) and not (other or "").isalpha():  # a role's name may be a special token
+        share = data.share(count)
         advice = Text("make {other} the EOS token, or stop at it when serving", other=other)
         yield data.finding(
             [EOS_OTHER],

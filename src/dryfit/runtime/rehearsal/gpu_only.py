@@ -23,13 +23,16 @@ MODEL = Text("the model on a GPU")
 _LONGEST_UNCUT = 2048  # tokens; the logits of longer rows take gigabytes
 # A loop may first evaluate or save after more steps than a pass that was cut has.
 _UNSAVED = re.compile(r"(?is)^(?=.*(No such file|not a local folder|Repo id must|not exist)).*(best|ckpt|checkpoint)")
-_NO_PACKAGE = re.compile(rf"ModuleNotFoundError: No module named '({GPU_PACKAGES}|\w*fla|\w+_cuda)'")
+_NO_PACKAGE = re.compile(
+    r"(?:ModuleNotFoundError: No module named '|ImportError: This modeling file requires .* your environment: )"
+    rf"({GPU_PACKAGES}|\w*fla|\w+_cuda)(?:'|[.,] )"
+)
 
 
 def run_past_gpu_parts(launch: LaunchPlan, timeout: float) -> RunResult:
     """Run the job, and again with a stand-in for each GPU-only part that ends it."""
     first = result = run_confined(launch, timeout)
-    while result.failed and (further := _with_stand_in(result)):
+    while further := _with_stand_in(result) if result.failed else _to_see_more(result):
         result = run_confined(further, timeout)
     if result.failed and may_need_whole_batches(result):
         result = _with_whole_batches(result, timeout)
@@ -45,6 +48,17 @@ def _with_whole_batches(cut: RunResult, timeout: float) -> RunResult:
         return cut
     whole = run_confined(replace(cut.launch, plan=cut.launch.plan._replace(uncut=True)), timeout)
     return cut if whole.failed and false_failure_reason(whole) and false_failure_reason(cut) else whole
+
+
+def _to_see_more(result: RunResult) -> LaunchPlan | None:
+    """For a job that ended well, but started a rank for each of no GPUs, or trained on another field than was read."""
+    launch, plan = result.launch, result.launch.plan
+    if result.substituted("gpus") and not (plan.shows_gpus or result.first("forward")):
+        return replace(launch, plan=plan._replace(shows_gpus=True))
+    unread = {record["key"] for record in result.of("unread")}
+    if len(unread) == 1 and not (plan.id_field or result.first("read")):
+        return replace(launch, plan=plan._replace(id_field=unread.pop()))
+    return None
 
 
 def _with_stand_in(result: RunResult) -> LaunchPlan | None:
@@ -63,7 +77,7 @@ def _with_stand_in(result: RunResult) -> LaunchPlan | None:
     if not plan.unsharded and reason.startswith(NO_FSDP):
         return replace(launch, plan=plan._replace(unsharded=True))
     looked_for_gpu = result.substituted("gpus") or result.substituted("cuda")
-    if looked_for_gpu and reason.startswith(NEEDS_GPU) and not result.first("forward"):
+    if looked_for_gpu and not plan.shows_gpus and reason.startswith(NEEDS_GPU) and not result.first("forward"):
         return replace(launch, plan=plan._replace(shows_gpus=True))
     return None
 
