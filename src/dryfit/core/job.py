@@ -159,6 +159,7 @@ class Training:
     labelled_logits: bool = False  # logits are made only where there are labels
     copies_logits: bool = False  # a preference loss shifts a copy of the logits, and keeps both
     reference_model: bool = False  # a second copy of the weights is held
+    splits_batches: bool = False  # a single process takes one batch for each GPU that it sees, as DataParallel does
     teacher: Teacher | None = None  # of a script's own distillation or preference loss
     generations: Setting[int] = UNKNOWN  # for each prompt
     generation_steps: Setting[int] = UNKNOWN  # batches that are generated at once and must hold whole groups

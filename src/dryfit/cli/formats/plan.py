@@ -36,7 +36,7 @@ def _lines(plan: Document) -> Iterator[tuple[Text, str]]:
     packs = plan["rows"] != plan["records_kept"] and Text("they make {rows} rows", rows=number("rows"))
     yield Text("Records"), line("records", records, packs)
     batch = plan["effective_batch"] and Text(
-        "{effective_batch:row(s)} = {batch_size} on each GPU × {accumulation:accumulation step(s)} × {ranks:rank(s)}",
+        "{effective_batch:row(s)} = {batch_size} on each rank × {accumulation:accumulation step(s)} × {ranks:rank(s)}",
         effective_batch=plan["effective_batch"],
         batch_size=plan["batch_size"],
         accumulation=plan["accumulation"],
@@ -63,6 +63,7 @@ def _lines(plan: Document) -> Iterator[tuple[Text, str]]:
     yield Text("Tokens"), line("tokens", *tokens)
     yield Text("Checkpoints"), line("checkpoints", *(_checkpoints(plan["checkpoints"]) if plan["checkpoints"] else ()))
     yield Text("GPU memory"), line("gpus")
+    yield Text("Time and cost"), line("hours")
 
 
 def _checkpoints(saved: Document) -> Iterator[str]:

@@ -13,7 +13,7 @@ from dryfit.core.setting import UNKNOWN, Origin
 from dryfit.frameworks.axolotl.data import read_data
 from dryfit.frameworks.axolotl.kernels import with_kernels
 from dryfit.frameworks.shared import trainer
-from dryfit.frameworks.shared.memory import changes, no_estimate
+from dryfit.frameworks.shared.memory import changes, no_estimate, with_zero3
 from dryfit.frameworks.shared.trainer.resume import Resume, resuming
 from dryfit.readers.context import Target
 from dryfit.readers.job_gpus import visible
@@ -83,7 +83,7 @@ def build(options: Parsed, command: Command, target: Target, file: str) -> tuple
         training=_training(options, grpo, shared.training, lora),
         parallel=_parallel(options, shared.parallel),
         feed=_feed,
-        savings=_savings(options),
+        savings={**_savings(options), "sharding": with_zero3(options, shared.parallel)},
         unmodelled=_unmodelled(options),
     )
     named, automatic = options.text("resume_from_checkpoint"), options.boolean("auto_resume_from_checkpoints")
@@ -134,6 +134,8 @@ def _as_arguments(options: Parsed) -> Parsed:
         settings["save_strategy"] = options.get("save_strategy").with_value("steps" if saves > 1 else "epoch")
     elif options.get("save_strategy").value is None:
         settings["save_strategy"] = options.get("save_strategy").with_value("epoch")
+    if (kept := options.get("save_total_limit")).known and not kept.value:
+        settings["save_total_limit"] = kept.with_value(4)
     if not options.get("fsdp").value:
         settings["fsdp"] = options.get("fsdp_config").with_value(bool(options.get("fsdp_config").value))
     return Parsed(settings)

@@ -20,7 +20,7 @@ from dryfit.frameworks.llamafactory.options import PACKAGE, release_for, uses_ot
 from dryfit.frameworks.llamafactory.program import NAME, starts_ranks, subcommand_of
 from dryfit.frameworks.llamafactory.templates import template_of
 from dryfit.frameworks.shared import trainer, unread
-from dryfit.frameworks.shared.memory import changes, no_estimate, with_unsloth
+from dryfit.frameworks.shared.memory import changes, no_estimate, with_unsloth, with_zero3
 from dryfit.frameworks.shared.ranks import ranks_from_variables
 from dryfit.frameworks.shared.releases import Invocation
 from dryfit.frameworks.shared.settings import home_of, variables
@@ -108,8 +108,10 @@ def build(run: Invocation, target: Target) -> tuple[Job, list[Outcome]]:
         training=_training(run, shared.training, shared.parallel, lora),
         parallel=shared.parallel,
         feed=_feed,
-        savings=_savings(options),
+        savings=_savings(options, shared.parallel),
     )
+    if lora is None and job.training.upcasts_trained:
+        job = replace(job, model=replace(job.model, upcast="all"))
     job = resuming(job, found, resume) if (resume := _resume(job, options)) else job
     return job, [*shared.outcomes, *(outcome for outcome in found if not isinstance(outcome, DataSpec))]
 
@@ -262,13 +264,16 @@ def _uses_bitsandbytes(options: Parsed) -> bool:
     return options.text("quantization_method").value in (None, "bnb", "bitsandbytes")
 
 
-def _savings(options: Parsed) -> dict[Saving, tuple[Edit, ...]]:
+def _savings(options: Parsed, parallel: Parallel) -> dict[Saving, tuple[Edit, ...]]:
     savings: dict[Saving, tuple[Edit, ...]] = {
         "checkpointing": changes(options, disable_gradient_checkpointing=False),
         "fused-attention": changes(options, flash_attn="sdpa"),
         "lora": changes(options, finetuning_type="lora", lora_rank=16, lora_target="all"),
         "4-bit": changes(options, quantization_bit=4),
+        "sharding": with_zero3(options, parallel),
     }
+    if parallel.engine == "ddp" and options.text("finetuning_type").value == "full":
+        savings["half-weights"] = changes(options, pure_bf16=True, bf16=False)
     if options.text("stage").value in ("pt", "sft"):
         savings["fused-loss"] = changes(options, enable_liger_kernel=True)
     return savings

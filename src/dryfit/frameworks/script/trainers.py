@@ -87,7 +87,7 @@ def read_trained(made: Object, script: Analysis, command: Command) -> tuple[Job,
         )
     if loaded.incomplete or loaded.parts.keys() & {"parameters", "named_parameters"}:  # it may freeze or cast them
         job = replace(job, training=replace(job.training, upcasts_trained=True))
-    job = replace(job, savings=_savings(job))
+    job = replace(job, training=replace(job.training, splits_batches=True), savings=_savings(job))
     return job, [*refused_arguments(made, method, script.declared), *outcomes, *check_trainer(made, job, script)]
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from dryfit.core.job import Job
 from dryfit.core.setting import UNKNOWN
 from dryfit.frameworks.script.analysis import options_of
-from dryfit.frameworks.shared.memory import no_estimate, with_unsloth
+from dryfit.frameworks.shared.memory import changes, no_estimate, with_unsloth
 from dryfit.readers.python.values import Object
 
 _UNMODELLED = ("full_finetuning", "fast_inference", "load_in_8bit", "load_in_fp8", "qat_scheme", "unsloth_tiled_mlp")
@@ -38,6 +38,6 @@ def under_unsloth(job: Job, loaded: Object) -> Job:
         packages=("unsloth", *job.packages),
         model=replace(job.model, pads_with_eos=True, quantization_bits=bits, double_quantization=True),
         training=training,
-        savings={},
+        savings={"4-bit": changes(options, load_in_4bit=True)} if options.get("load_in_4bit").given else {},
         unmodelled=no_estimate(next(iter(unusual), None)) or job.unmodelled,
     )

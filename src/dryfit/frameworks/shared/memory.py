@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import get_args
 
 from dryfit.core.edits import Edit, SetOption
-from dryfit.core.job import Training
+from dryfit.core.job import Parallel, Training
 from dryfit.core.modelling.kernels import Kernel, Liger
 from dryfit.core.text import Text
 from dryfit.readers.options import Parsed
@@ -15,6 +15,22 @@ from dryfit.readers.options import Parsed
 def changes(options: Parsed, **values: object) -> tuple[Edit, ...]:
     """The edits that set these options."""
     return tuple(SetOption(options.get(name), value) for name, value in values.items())
+
+
+def with_zero3(options: Parsed, parallel: Parallel) -> tuple[Edit, ...]:
+    """The edit that gives a Trainer a whole ZeRO-3 config. None is offered beside a config of the job's own."""
+    automatic = (
+        "train_batch_size",
+        "train_micro_batch_size_per_gpu",
+        "gradient_accumulation_steps",
+        "gradient_clipping",
+    )
+    config = {
+        "zero_optimization": {"stage": 3, "stage3_gather_16bit_weights_on_model_save": True},
+        **{half: {"enabled": "auto"} for half in ("bf16", "fp16")},
+        **dict.fromkeys(automatic, "auto"),
+    }
+    return changes(options, deepspeed=config) if parallel.engine == "ddp" else ()
 
 
 def no_estimate(feature: str | None) -> str:

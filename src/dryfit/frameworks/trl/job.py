@@ -17,6 +17,7 @@ from dryfit.core.report import Evidence, Finding, Outcome, Part, Skipped
 from dryfit.core.setting import Origin, Setting
 from dryfit.core.text import Text
 from dryfit.frameworks.shared.findings import not_set
+from dryfit.frameworks.shared.memory import with_zero3
 from dryfit.frameworks.shared.releases import table_flags
 from dryfit.frameworks.shared.tested import release_doubt
 from dryfit.frameworks.shared.trl_trainers import parser
@@ -58,7 +59,8 @@ def read_script(
     outcomes += [*ignored_options(method.name, release, options, doubt), *_required_options(options, command, doubt)]
     config = options.text("config").value
     home = Origin("yaml", str(command.cwd / config)) if config else job.home
-    job = replace(job, savings=savings(method.name, options, release), home=home)
+    offered = {**savings(method.name, options, release), "sharding": with_zero3(options, job.parallel)}
+    job = replace(job, savings=offered, home=home)
     if (resume := options.get("resume_from_checkpoint")).value:
         job = _resuming(job, resume, release, (*outcomes, *data))
     return job, (*options.outcomes, *outcomes, *(found for found in data if isinstance(found, Finding)))

@@ -13,7 +13,7 @@ from dryfit.core.job import DataSpec
 from dryfit.core.remedy import REHEARSE, Remedy
 from dryfit.core.text import Text
 from dryfit.readers.context import Context
-from dryfit.readers.feeding.examples import WIDTH, Examples, Numbers, concatenated, of_scan
+from dryfit.readers.feeding.examples import TOKENS, WIDTH, Examples, Numbers, concatenated, of_scan
 
 Order = Literal["random", "sequential", "by-length"]
 
@@ -100,7 +100,11 @@ def datasets(context: Context, by_record: bool = False) -> list[tuple[DataSpec, 
             raise Uncounted(reason, None if spec.temporary else REHEARSE)
         if not scan.lengths:
             raise Uncounted(Text("the job's rows could not be made from its files"))
-        found.append((spec, of_scan(scan, by_record or job.task in ("preference", "reward"))))
+        is_pairs = job.task in ("preference", "reward")
+        examples = of_scan(scan, by_record or is_pairs or spec.temporary)  # an observed record is what a batch counts
+        if spec.temporary and not is_pairs:
+            examples.sizes[:, WIDTH] = examples.sizes[:, TOKENS]  # a packed one is as wide as all of its sequences
+        found.append((spec, examples))
     if not found:
         raise Uncounted(Text("the job's rows could not be made from its files"))
     # Only its split tells the prompts for evaluation from those for training.

@@ -47,6 +47,7 @@ def _reference_bytes(plan: StepPlan) -> float:
     if not plan.reference_model:
         return 0
     bare = replace(plan, adapter=None, outer=replace(plan.outer, copied=frozenset()))
+    bare = bare if plan.bits else replace(bare, upcast="none")
     sizes = weights.of_model(bare)
     return sizes.bytes + sizes.scale_bytes
 

@@ -59,7 +59,7 @@ def plan_of(job: Job, inputs: StepInputs) -> StepPlan:
         bits=bits,
         double_quantization=double,
         unquantised=unquantised(model, inputs.config),
-        upcast=job.model.upcast if bits else "none",
+        upcast=job.model.upcast if bits or (job.model.upcast == "all" and not job.lora) else "none",
         adapter=_adapter(job.lora) if job.lora else None,
         autocast=dtype if training.in_16_bits else _PRECISIONS.get(training.mixed_precision.value),
         checkpointing=bool(training.checkpointing.value),

@@ -93,12 +93,14 @@ def _savings(
     if trains and plan.world > 1 and job.parallel.stage.value != 3 and plan.bits is None:
         summary = Text("shard the model with ZeRO-3")
         yield from offer("sharding", summary, _setting("parallel", engine="deepspeed", stage=3), package="deepspeed")
-    if plan.dtype == "float32" and plan.autocast != "float16" and has_bf16:
+    is_upcast = plan.upcast == "all" and not plan.bits
+    if (plan.dtype == "float32" or is_upcast) and plan.autocast != "float16" and has_bf16:
         summary = Text("load the weights in bfloat16")
         rounded = Text("the weights are kept in 16 bits, not 32")
         # Frozen weights that were saved in bfloat16 lose nothing.
         exact = stored == "bfloat16" and (job.lora is not None or not trains)
-        yield from offer("half-weights", summary, _setting("model", dtype="bfloat16"), "" if exact else rounded)
+        halved = _setting("model", dtype="bfloat16", **({"upcast": "none"} if is_upcast else {}))
+        yield from offer("half-weights", summary, halved, "" if exact else rounded)
     if trains and job.lora is None:
         lora = Lora(
             rank=Setting("rank", 16), dropout=Setting("dropout", 0.05), targets=Setting("targets", "all-linear")

@@ -104,6 +104,8 @@ def assumptions(job: Job, inputs: StepInputs, plan: StepPlan) -> Iterator[Text]:
         yield Text("the weights are loaded in {dtype}", dtype=plan.dtype)
     if plan.teacher:
         yield Text("the frozen second model is on the same GPU, and the loss compares the whole logits of both")
+    if plan.upcast == "all" and not plan.bits and plan.dtype != "float32" and plan.parallel.engine == "ddp":
+        yield Text("the framework casts the trained weights to float32")
     if job.parallel.world_size is None:
         yield Text("one GPU, since the job does not say how many")
     if plan.parallel.engine != "ddp" and plan.shards < plan.world:

@@ -35,6 +35,8 @@ def _saved(training: Training, steps: int | None, steps_per_epoch: int | None) -
     strategy, every = training.save_strategy.value, training.save_steps.value
     if strategy == "no" or training.checkpoints_kept.value == 0:
         return 0
+    if strategy == "steps" and every == 0:
+        return 1
     if steps and strategy == "epoch" and steps_per_epoch:
         return math.ceil(steps / steps_per_epoch)
     if steps and strategy == "steps" and every and 0 < every < math.inf:

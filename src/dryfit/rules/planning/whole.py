@@ -30,15 +30,21 @@ def plan_for(context: Context, price: float | None) -> JobPlan:
     if context.job.task not in _NOT_TRAINING:
         plan, counting = _with_steps(context, plan)
         plan, sample = _with_tokens(context, plan, counting)
+        if (gpus_of_one := _gpus_of_one_process(context.job)) > 1:  # the table of GPUs is for one rank on each
+            plan = _with_tokens(context, *_with_steps(context, JobPlan(price=price), gpus_of_one))[0]
         plan = replace(plan, checkpoints=checkpoints(context, plan.steps, plan.steps_per_epoch))
         if plan.checkpoints is None:
             plan = _lacking(plan, Text("the size of what the job saves is not known"), "checkpoints")
+        elif context.job.training.save_strategy.value == "best":
+            plan = _lacking(plan, Text("the job saves whenever its evaluation improves"), "checkpoints")
     gpus = fitting.candidates(context.target.named_gpus)
     rows: list[GpuPlan] = []
     for count in fitting.counts(context):
         made, undecided = fitting.on_gpus(context, gpus, count)
         rows += (_timed(context, row, gpu, counting, sample, price) for row, gpu in zip(made, gpus, strict=True))
         plan = _lacking(plan, undecided, "gpus") if undecided else plan
+    if context.job.task not in _NOT_TRAINING and (reason := _why_untimed(context, plan, sample)):
+        plan = _lacking(plan, reason, "hours")
     order = [gpu.name for gpu in gpus]
     rows.sort(key=lambda row: order.index(row.gpu))
     return replace(plan, gpus=tuple(rows), utilisation=duration.UTILISATION if any(row.hours for row in rows) else None)
@@ -46,7 +52,19 @@ def plan_for(context: Context, price: float | None) -> JobPlan:
 
 def steps_of(context: Context) -> JobPlan:
     """The part of the plan up to its steps."""
-    return _with_steps(context, JobPlan())[0]
+    return _with_steps(context, JobPlan(), _gpus_of_one_process(context.job))[0]
+
+
+def _gpus_of_one_process(job: Job) -> int:
+    is_split = job.training.splits_batches and job.parallel.world_size == 1 and not job.command.launcher
+    return job.command.gpus.value or 1 if is_split and not (job.model.spreads or job.parallel.on_cpu) else 1
+
+
+def _why_untimed(context: Context, plan: JobPlan, step: TokenCounts | None) -> str:
+    if not (plan.steps_per_epoch and step and context.model and context.model.architecture):
+        return Text("it needs the job's steps and tokens, and the model's layers")
+    unrated = [gpu.name for gpu in context.target.named_gpus if duration.hours(1, gpu, 1, False) is None]
+    return Text("the speed of {name} is not known; name a common GPU with --gpu", name=unrated[0]) if unrated else ""
 
 
 def _lacking(plan: JobPlan, reason: str, *names: str) -> JobPlan:
@@ -59,14 +77,19 @@ def _with_remedy(reason: str, remedy: Remedy | None) -> str:
     return join([reason, Text("pass {options}", options=" ".join(options)) if options else ""], Text("; "))
 
 
-def _with_steps(context: Context, plan: JobPlan) -> tuple[JobPlan, Counting | None]:
+def _with_steps(context: Context, plan: JobPlan, gpus: int = 1) -> tuple[JobPlan, Counting | None]:
+    """`gpus` are those over which each rank splits its batches."""
     job, training = context.job, context.job.training
     ranks = data_ranks(job, job.parallel.world_size)
     size, accumulation = training.batch_size.value, training.accumulation.value
     plan = replace(plan, batch_size=size, accumulation=accumulation, ranks=ranks, steps=training.max_steps.value)
+    if gpus > 1 and size:
+        plan = replace(plan, batch_size=(size := size * gpus))
     counting = None
     try:
         counting = Counting.of(context)
+        if gpus > 1:
+            counting = replace(counting, feed=replace(counting.feed, batch_size=size))
         plan = _with_records(context, plan, counting)
     except Uncounted as error:
         plan = _lacking(plan, _with_remedy(error.reason, error.remedy), "records", "tokens", "steps")
@@ -80,6 +103,8 @@ def _with_steps(context: Context, plan: JobPlan) -> tuple[JobPlan, Counting | No
     if counting and ranks:
         plan = replace(plan, steps=counting.steps(ranks), steps_per_epoch=counting.steps_per_epoch(ranks))
     if not plan.steps:
+        if (accumulation or 1) > 1:  # the loop may or may not step on its last, short group of batches
+            plan = replace(plan, estimated=(*plan.estimated, "steps_per_epoch"))
         return _lacking(plan, _OWN_LOOP, "steps", "tokens"), counting
     epochs = round(plan.steps / plan.steps_per_epoch, 3) if plan.steps_per_epoch else None
     unknown = {name: reason for name, reason in plan.unknown.items() if name != "steps"}

@@ -248,6 +248,7 @@ def _training(built: Built) -> Training:
         loss="fused" if arguments.get("use_liger_loss") else "chunked" if is_chunked else "full",
         liger=(choices if isinstance(choices, dict) else {}) if arguments.get("use_liger_kernel") else None,
         reference_model=bool(built["trainer"].get("reference_model")),
+        splits_batches=bool(built["trainer"].values) and not model.get("library"),
         teacher=_teacher(built),
     )
     if arguments.values:

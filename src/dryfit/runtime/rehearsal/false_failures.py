@@ -48,7 +48,10 @@ _SHAPES = re.compile(r"(?i)shape|size|dimension|length|samples|bounds")
 _OF_ROWS = re.compile(r"IndexError|AssertionError|ZeroDivisionError|ValueError: .* not in list")
 _TRACKERS = re.compile(r"(?i)\b(wandb|swanlab|mlflow|comet_ml|clearml|neptune|trackio)\b")
 _RANKS = re.compile(r"(?i)world.?size|divisible|mesh|num_processes|number of (processes|ranks)")
-_WEIGHT_FILE = re.compile(r"size mismatch for|No such file.*\.(pth?|ckpt|safetensors|pdparams)\b")
+_WEIGHT_FILE = re.compile(
+    r"size mismatch for|No such file.*\.(pth?|ckpt|safetensors|pdparams)\b"
+    r"|does not appear to have a file named (pytorch_)?model\.(safetensors|bin)"
+)
 _NO_TERMINAL = re.compile(r"EOF when reading a line|Inappropriate ioctl|/dev/tty")
 _PARSES_TEXT = re.compile(
     r"IndexError: (list|string) index|JSONDecodeError|ZeroDivisionError|AssertionError|.*'NoneType' object"

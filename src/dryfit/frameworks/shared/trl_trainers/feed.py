@@ -20,6 +20,8 @@ def feed(context: Context) -> Feed:
         examples = examples.training_part(held_out, None)
     examples = examples.kept()
     shuffles = job.task == "sft" and options.boolean("shuffle_dataset").value
+    if job.task == "kto":  # it is shuffled once, and then read in order
+        shuffles = (release := context.target.environment.version("trl")) is None or release.release >= (1, 20)
     if job.sequences.packing.value and (length := job.sequences.max_length.value):
         examples = _packed(examples.shuffled(seed) if shuffles else examples, length, options)
     made = trainer_feed(context, examples.shuffled(seed) if shuffles else examples)
