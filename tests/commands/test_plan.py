@@ -141,3 +141,36 @@ def test_a_script_is_planned_from_a_rehearsal(folder):
     same = run(folder, "--dataset_name kept --num_processes 1 --num_train_epochs 3").json["plan"]
     assert (seen.records, seen.steps, seen.tokens, seen.estimated) == (400, 3 * 67, same["tokens"], ())
     assert len(seen.gpus) == len(same["gpus"])
+
+
+def test_a_plain_trainer_takes_a_batch_for_each_gpu_that_it_sees(folder):
+    script = "import datasets, trl\ndata = datasets.load_dataset('data', split='train')\n"
+    (folder / "own.py").write_text(f"{script}trl.SFTTrainer('model', trl.SFTConfig('out'), train_dataset=data).train()")
+    plans = [run(folder, "", "--gpu-count", count, job="python own.py").json["plan"] for count in ("1", "4")]
+    assert [(plan["effective_batch"], plan["steps"]) for plan in plans] == [(8, 3 * 75), (32, 3 * 19)]
+
+
+def test_a_time_that_is_unknown_says_why(folder):
+    assert (
+        "speed of 24 GiB" in run(folder, "--use_peft --num_processes 1", "--gpu", "24").json["plan"]["unknown"]["hours"]
+    )
+
+
+@pytest.mark.releases
+def test_packed_rows_make_the_same_steps_in_a_rehearsal(folder):
+    flags = "--use_peft --num_processes 1 --packing --max_length 512"
+    read, seen = (
+        api.plan(f"{JOB} {flags}", cwd=folder, python=envs.python("trl"), rehearse=rehearse).plan
+        for rehearse in (False, True)
+    )
+    assert (seen.steps, seen.tokens) == (read.steps, read.tokens)
+
+
+@pytest.mark.releases
+def test_the_job_trains_with_the_sharding_that_fix_adds(folder, tmp_path):
+    (folder / "full.sh").write_text(f"{JOB} --num_processes 8\n")
+    options = ("--python", envs.python("trl"), "--gpu", "A100-40GB")
+    assert dryfit("fix", *options, "--out", tmp_path / "fixed", "full.sh", cwd=folder).code == 0
+    assert '"stage": 3' in (tmp_path / "fixed" / "launch.sh").read_text()
+    report = api.rehearse(tmp_path / "fixed" / "launch.sh", python=envs.python("trl"), gpu="A100-40GB", proofs=False)
+    assert (report.verdict, report.memory.verdict) == ("pass", "fits"), str(report)

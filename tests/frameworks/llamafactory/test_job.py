@@ -191,3 +191,11 @@ def test_a_system_column_that_dataset_info_does_not_name_is_dropped(tmp_path, co
     write_job(tmp_path, records, {"columns": {"prompt": "instruction", "response": "output", **columns}})
     findings = check(tmp_path).json["findings"]
     assert [(each["cause"], each["severity"]) for each in findings] == [(cause, "warning") for cause in causes]
+
+
+@pytest.mark.parametrize(("precision", "size"), [("bf16", 4), ("pure_bf16", 2)])
+def test_full_fine_tuning_keeps_float32_weights_unless_it_is_pure(tmp_path, precision, size):
+    write_job(tmp_path, versions=["llamafactory==0.9.5"], finetuning_type="full", **{precision: True})
+    write_model(tmp_path / SFT["model_name_or_path"], {"torch_dtype": "bfloat16"})
+    parameters = load(CLI, Options(cwd=tmp_path)).jobs[0].context.model.architecture.parameters
+    assert check(tmp_path, f"CUDA_VISIBLE_DEVICES=0 {CLI}").json["memory"]["parts"]["weights"] == size * parameters

@@ -109,3 +109,40 @@ def test_a_name_that_only_a_later_step_sets(tmp_path, name, verdict):
 def test_pairs_whose_parts_are_cut_apart_and_scored_without_a_shift(tmp_path):
     causes = {each["cause"] for each in run(tmp_path, APART, words=20).json["findings"]}
     assert causes >= {"answer-truncated", "labels-misaligned"}
+
+
+SEVERAL = """
+def both(some):
+    named = {"question": encode([record["question"] for record in some]), "all": collate(some)}
+    return {f"{key}_{name}": value for name, batch in named.items() for key, value in batch.items()}
+
+for batch in DataLoader(records, 4, collate_fn=both):
+    step(model(batch["input_ids_all"], labels=batch["labels_all"]).loss)
+"""
+SPAWNED = """
+def train(rank):
+    for batch in DataLoader(records, 4, collate_fn=collate):
+        step(model(**batch).loss)
+
+if __name__ == "__main__":
+    torch.multiprocessing.spawn(train, nprocs=torch.cuda.device_count())
+"""
+PROMPTED = """
+import peft
+
+model = peft.get_peft_model(model, peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=8))
+optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
+records = [dict(record, answer=record["answer"] * (1 + n % 3)) for n, record in enumerate(records)]
+for batch in DataLoader(records, 4, collate_fn=lambda some: dict(each := collate(some), labels=each["input_ids"])):
+    step(model(**batch).loss)
+"""
+
+
+@pytest.mark.parametrize("loop", [SEVERAL, SPAWNED], ids=["several fields", "a rank for each GPU"])
+def test_a_second_run_sees_what_the_first_could_not(tmp_path, loop):
+    result = run(tmp_path, loop, {"answer": ""})
+    assert (result.json["verdict"], result.finding("dataset-schema")["facts"]["records"]) == ("pass", [103]), result.out
+
+
+def test_the_labels_of_a_model_with_a_prompt_adapter(tmp_path):
+    assert run(tmp_path, PROMPTED).finding("padding-trained")

@@ -110,6 +110,7 @@ def _note_unread(ids: Any) -> None:
     """Record it if the model trains on a field of the batch that is not among the rows."""
     for named in map(fields, loaders.recent):
         equal = {key for key, value in named.items() if getattr(value, "dtype", 0) is ids.dtype and ids.equal(value)}
+        equal = {key for key in equal if "label" not in key}  # without padding or a prompt, those equal their ids
         if equal and equal.issubset(unread(named)):
             records.write("unread", key=min(equal))
         elif equal and not _state.has_read:
