@@ -121,3 +121,43 @@ def test_ddp_stands_in_where_fsdp_cannot_run(tmp_path, layouts):
     assert "DDP ran with a world size of 2" in checked(result), result.out
     assert "engine: FSDP → DDP" in result.json["substitutions"]
     assert layouts == [("fsdp2", 3, 8)]
+
+
+EARLY = """
+import accelerate
+
+accelerate.Accelerator()
+arguments = TrainingArguments("out", bf16=True)
+Trainer(AutoModelForCausalLM.from_pretrained("model"), arguments, train_dataset=rows).train()
+"""
+DISPATCHED = """
+import accelerate
+
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        yield from torch.randint(9, 900, (64, 200))
+
+accelerator, model = accelerate.Accelerator(), AutoModelForCausalLM.from_pretrained("model")
+optimizer = torch.optim.AdamW(model.parameters(), 1e-5)
+model, optimizer, loader = accelerator.prepare(model, optimizer, torch.utils.data.DataLoader(Stream(), 2))
+for ids in loader:
+    accelerator.backward(model(ids, labels=ids).loss)
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+
+
+@pytest.mark.parametrize(
+    ("script", "flags", "said"),
+    [
+        (EARLY, "--use_deepspeed --zero_stage 2 --mixed_precision bf16", "float32"),
+        (DISPATCHED, "--multi_gpu", "batches cut"),
+    ],
+    ids=["precision that the launcher gives DeepSpeed", "a stream that the first rank hands out"],
+)
+def test_jobs_under_accelerate(tmp_path, script, flags, said):
+    write_model(tmp_path / "model")
+    (tmp_path / "train.py").write_text(ROWS + script)
+    result = rehearse(tmp_path, "--no-proofs", "--", *f"accelerate launch --num_processes 2 {flags} train.py".split())
+    assert result.json["verdict"] == "pass", result.out
+    assert said in "\n".join(result.json["substitutions"])

@@ -40,6 +40,7 @@ _PARTS = (
     ("deepspeed.ops.adam", "engines.replace_adam"),
     ("accelerate.commands.launch", "launchers.reduce_accelerate"),
     ("accelerate.state", "engines.map_accelerate"),
+    ("accelerate.utils.dataclasses", "engines.watch_plugin"),
     ("accelerate.utils.deepspeed", "engines.map_accelerate_config"),
     ("deepspeed.comm.torch", "engines.skip_shared_memory_op"),
     ("deepspeed.runtime.config", "engines.map_deepspeed_config"),

@@ -129,6 +129,15 @@ def map_accelerate_config(module: Any) -> None:
         original(self)
 
 
+def watch_plugin(module: Any) -> None:
+    @around(module.DeepSpeedPlugin, "set_mixed_precision")
+    def fill(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+        """Where the config leaves it open, the precision is the rehearsal's, and need not agree with the user's."""
+        halves = {half: self.deepspeed_config.get(half) or {} for half in ("fp16", "bf16")}
+        rewritten.update(f"{half}.enabled" for half, own in halves.items() if own.get("enabled", "auto") == "auto")
+        original(self, *args, **kwargs)
+
+
 def map_deepspeed_config(module: Any) -> None:
     @around(module.DeepSpeedConfig, "__init__")
     def read(original: Any, self: Any, config: Any, *args: Any, **kwargs: Any) -> None:

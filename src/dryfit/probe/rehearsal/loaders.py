@@ -279,7 +279,8 @@ def _first_batches(
             return
         epoch.hand_out(batch)
         if limits.ids and not (current().compare or current().uncut):
-            batch = shorten(batch, 0 if current().resume else number, limits.media_ids)
+            together = current().ranks if rows is None else 1  # the first rank may join a stream's batches for all
+            batch = shorten(batch, 0 if current().resume else number // together, limits.media_ids)
         yield batch
 
 

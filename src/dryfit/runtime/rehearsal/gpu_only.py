@@ -39,7 +39,11 @@ def run_past_gpu_parts(launch: LaunchPlan, timeout: float) -> RunResult:
     # Without rows, a stand-in for a package or a GPU has shown nothing that the first error did not.
     plan = result.launch.plan
     is_useless = (plan.absent or plan.shows_gpus) and not (result.first("forward") or result.first("wanted"))
-    return first if is_useless and not (result.failed and false_failure_reason(result) is None) else result
+    return (
+        first
+        if is_useless and first.failed and not (result.failed and false_failure_reason(result) is None)
+        else result
+    )
 
 
 def _with_whole_batches(cut: RunResult, timeout: float) -> RunResult:
