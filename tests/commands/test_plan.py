@@ -81,7 +81,7 @@ def test_an_unknown_value_names_the_option_that_supplies_it(folder):
     sliced = run(folder, "--use_peft --num_processes 1 --dataset_train_split train[10%:]").json["plan"]
     assert (sliced["steps"], "--rehearse" in sliced["unknown"]["steps"]) == (None, True)
     limited = run(folder, "--use_peft --num_processes 1 --dataset_streaming --max_steps 30").json["plan"]
-    assert (limited["steps"], limited["tokens"], list(limited["unknown"])) == (30, None, ["records", "tokens"])
+    assert (limited["steps"], limited["tokens"], set(limited["unknown"])) == (30, None, {"records", "tokens", "hours"})
 
 
 def test_rows_beyond_those_that_are_kept_are_taken_to_be_alike(folder, monkeypatch):

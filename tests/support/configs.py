@@ -51,6 +51,10 @@ CONFIGS = {
     "glm4_moe": config_of("glm4_moe", 46, 4096, 10944, 96, 8, 151552, head_dim=128, num_experts_per_tok=8),
 }
 
+# Its config lists the kind of each layer, so it is cut to two here.
+GPT_NEO = {"model_type": "gpt_neo", "num_layers": 2, "hidden_size": 2048, "num_heads": 16, "vocab_size": 50257}
+GPT_NEO["attention_types"] = [[["global", "local"], 1]]
+
 GEMMA3 = {
     "model_type": "gemma3",
     "text_config": {"hidden_size": 2560, "intermediate_size": 10240, "num_hidden_layers": 34, "sliding_window": 1024},

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from dryfit.readers.model.architecture import describe
 from dryfit.readers.model.architecture.families import families
 from tests.support import oracle
-from tests.support.configs import CONFIGS, WITH_TOWER
+from tests.support.configs import CONFIGS, GPT_NEO, WITH_TOWER
 
 SHALLOW = {name: {**config, "num_hidden_layers": 2} for name, config in CONFIGS.items()}
 CASES = {
+    "gpt_neo": GPT_NEO,
     **SHALLOW,
     "llama with biases": {**SHALLOW["llama"], "attention_bias": True, "mlp_bias": True, "head_dim": 64},
     "dense first layer": {**SHALLOW["qwen2_moe"], "mlp_only_layers": [0]},

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.rules.memory import commands, grid
-from tests.support.configs import CONFIGS, WITH_TOWER
+from tests.support.configs import CONFIGS, GPT_NEO, WITH_TOWER
 
 LORA = {"r": 8, "lora_dropout": 0.1, "target_modules": ["q_proj", "v_proj"]}
 ZERO = {"reduce_bucket_size": 50_000}
@@ -74,9 +74,7 @@ def test_vision_towers_on_real_images():
 
 @pytest.mark.releases
 def test_gpt_neo():
-    config = {"model_type": "gpt_neo", "num_layers": 2, "hidden_size": 2048, "num_heads": 16, "vocab_size": 50257}
-    config["attention_types"] = [[["global", "local"], 1]]
-    cases = {seed: grid.draw(seed, "gptj", base=config, attention="eager") for seed in range(8)}
+    cases = {seed: grid.draw(seed, "gptj", base=GPT_NEO, attention="eager") for seed in range(8)}
     assert beyond(0.02, errors(cases)) == {}
 
 

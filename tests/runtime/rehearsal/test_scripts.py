@@ -170,8 +170,8 @@ def test_a_metric_that_is_undefined_on_a_few_rows_is_not_the_users_error(tmp_pat
 
 def test_a_position_that_the_rehearsal_cut_off_is_not_the_users_error(tmp_path):
     loop = """
-for ids, last in torch.utils.data.DataLoader([(torch.full((500,), 7), 499)]):
-    model(ids).logits[..., 0].gather(1, last[:, None])
+for ids in torch.utils.data.DataLoader([torch.full((500,), 7)]):
+    model(ids).logits[..., 0].gather(1, torch.tensor([[499]]))
 """
     assert run(tmp_path, LOAD + loop).json["verdict"] == "pass"  # on the second run, uncut
     too_long = loop.replace("500", "3000").replace("499", "2999")

@@ -19,7 +19,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Dict, NamedTuple
 
-from .marks import Choice, Marks, choices, explains, marks_of
+from .marks import LabelChoice, Marks, choices, explains, marks_of
 from .sequences import IGNORED, columns, fields, sequences
 
 Facts = Dict[str, Any]
@@ -42,7 +42,7 @@ class LabelUse:
     def __init__(self) -> None:
         self._handed: deque[_Handed] = deque(maxlen=REMEMBERED)
         self._always_as_loaded = True
-        self._choices: list[Choice] | None = None  # that fit every batch so far
+        self._choices: list[LabelChoice] | None = None  # that fit every batch so far
 
     def hand_out(self, batch: Any) -> None:
         """Remember the labels of a batch that the job gets."""
@@ -123,7 +123,7 @@ class LabelUse:
             return {**facts, "choice": choice, **({"keeps_padding": True} if (kept & ~attended).any() else {})}
         return {**facts, "masks_more": True} if handed.shows_padding or self._choices is not None else None
 
-    def _choice(self, marks: list[Marks], first: int, kept: Any, masked: Any) -> Choice | None:
+    def _choice(self, marks: list[Marks], first: int, kept: Any, masked: Any) -> LabelChoice | None:
         """The simplest choice by the rows' marks that has kept and masked the same labels as the loop, so far."""
         if not marks:
             return None

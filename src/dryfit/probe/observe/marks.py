@@ -18,7 +18,7 @@ EDGES = "[edges]"
 _MOST_FIELDS = 4
 
 
-class Choice(NamedTuple):
+class LabelChoice(NamedTuple):
     """A way to choose labels: those whose role is one of `roles`, or else all from the column that `key` gives."""
 
     key: str
@@ -83,19 +83,21 @@ def _edges(attention: Sequence[Any]) -> list[int]:
     return [end - len(flags[:end].lstrip(b"\0")), end]
 
 
-def choices(marks: Mapping[str, Any]) -> Iterator[Choice]:
+def choices(marks: Mapping[str, Any]) -> Iterator[LabelChoice]:
     """Every way to choose by the fields of one row, the simplest first."""
     numbers = [key for key, value in marks.items() if isinstance(value, int)]
     for key in (key for key in marks if key != EDGES and key not in numbers):
         for size in range(1, ROLES):
-            yield from (Choice(key, shift, roles) for shift in (0, 1) for roles in combinations(range(ROLES), size))
+            yield from (
+                LabelChoice(key, shift, roles) for shift in (0, 1) for roles in combinations(range(ROLES), size)
+            )
     for until in ("", *numbers):
         for key in (key for key in numbers if key != until):
             for origin in ("row", "batch", "end"):
-                yield from (Choice(key, shift, (), origin, until) for shift in (0, 1, -1))
+                yield from (LabelChoice(key, shift, (), origin, until) for shift in (0, 1, -1))
 
 
-def explains(choice: Choice, marks: Marks, kept: Mapping[int, bool]) -> bool:
+def explains(choice: LabelChoice, marks: Marks, kept: Mapping[int, bool]) -> bool:
     """Whether `choice` gives a label to exactly those of these columns that a loop `kept`."""
     spans = choice.spans(marks)
     return all(any(start <= column < end for start, end in spans) == is_kept for column, is_kept in kept.items())

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from dryfit.core.encoding import IGNORED_LABEL, Encoded, Mark, Part, Record, Row, marked, without
-from dryfit.probe.observe.marks import EDGES, Choice
+from dryfit.probe.observe.marks import EDGES, LabelChoice
 from dryfit.readers.scan.given_rows import unpadded
 from dryfit.readers.scan.symptoms import TAIL
 
@@ -25,7 +25,7 @@ class ObservedEncoder:
     scores_padding: bool = False  # so did the loss, that model's or the job's own
     masks_padding: bool = False  # but the loop first masked what the attention mask hides
     ignored: int | None = None  # a token whose labels the loop or its loss leaves out
-    choice: Choice | None = None  # by which the loop masks other labels too
+    choice: LabelChoice | None = None  # by which the loop masks other labels too
     unmasked: bool = False  # the collator drops the dataset's own masking of the prompts
     hides_last: bool = False  # the attention mask takes each row's last token for padding
     shifted_twice: bool = False
@@ -72,7 +72,7 @@ class ObservedEncoder:
         return Row(index, parts, side, labels=labels, trained_padding=padding, truncated=is_cut)
 
 
-def _chosen(spans: Sequence[tuple[int, int]], choice: Choice, line: Record) -> list[tuple[int, int]]:
+def _chosen(spans: Sequence[tuple[int, int]], choice: LabelChoice, line: Record) -> list[tuple[int, int]]:
     """What is left of a row's spans. Shifted labels are stored one column later, and without the padding before."""
     offset = ("shifted" in line) - line["marks"][EDGES][0] * ("padding" in line)
     chosen = [(start + offset, end + offset) for start, end in choice.spans(line["marks"])]

@@ -18,7 +18,7 @@ from dryfit.core.job import DataSpec
 from dryfit.core.setting import Origin, Setting
 from dryfit.core.text import Text
 from dryfit.probe.observe.folder import SOURCES
-from dryfit.probe.observe.marks import Choice
+from dryfit.probe.observe.marks import LabelChoice
 from dryfit.runtime.observed.encoder import ObservedEncoder
 
 _RECORD = re.compile(rb'\{"record":(\d+),')
@@ -95,7 +95,7 @@ def _dataset(file: Path, indexes: Sequence[Path]) -> ObservedData:
     labelled = labelled and not facts.get("pieces")
     causal = next((share["causal"] for share in shares if "causal" in share), None)
     limit = Setting("max_length", facts["cut"][0], _origin(facts["cut"][1])) if "cut" in facts else None
-    choice = Choice(*facts["choice"]) if "choice" in facts and not masks_more else None
+    choice = LabelChoice(*facts["choice"]) if "choice" in facts and not masks_more else None
     encoder = ObservedEncoder(
         causal=causal,
         as_loaded=bool(facts.get("as_loaded")),
