@@ -77,6 +77,7 @@ def test_several_answers_for_each_record(tmp_path):
 
 def test_a_template_that_the_script_puts_in_place_of_the_models_own(tmp_path):
     template = "{% for m in messages %}<|start_header_id|>{{ m.role }}<|end_header_id|>{{ m.content }}{% endfor %}"
+    template += "{% if add_generation_prompt %}<|start_header_id|>assistant<|end_header_id|>{% endif %}"
     result, found = run(tmp_path, prepare=f"tokenizer.chat_template = {template!r}")
     assert found == ["template-mismatch"], result.out
 
