@@ -64,6 +64,7 @@ _PARTS = (
     ("transformers.utils.hub", "hub.offline_models"),
     ("datasets.load", "hub.offline_datasets"),
     ("huggingface_hub._login", "hub.skip_login"),
+    ("huggingface_hub.repository", "hub.skip_git_push"),
     ("modelscope.hub.check_model", "hub.skip_modelscope_check"),
     ("torch", "proofs.steps.watch"),
     ("transformers.modeling_utils", "proofs.initialization.watch_loading"),

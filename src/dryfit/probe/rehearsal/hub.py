@@ -51,6 +51,12 @@ def skip_login(module: Any) -> None:
         hooks.patch(module, name, lambda *args, **kwargs: substituted("upload"))
 
 
+def skip_git_push(module: Any) -> None:
+    """Before huggingface_hub 1.0, a script could upload through a clone of its repository."""
+    for name in ("push_to_hub", "git_push"):
+        hooks.patch(module.Repository, name, lambda *args, **kwargs: substituted("upload"))
+
+
 def skip_modelscope_check(module: Any) -> None:
     """A framework may ask ModelScope about a local model too, and retry for minutes."""
     hooks.patch(module, "check_local_model_is_latest", lambda *args, **kwargs: None)
