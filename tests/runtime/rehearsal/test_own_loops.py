@@ -146,3 +146,13 @@ def test_a_second_run_sees_what_the_first_could_not(tmp_path, loop):
 
 def test_the_labels_of_a_model_with_a_prompt_adapter(tmp_path):
     assert run(tmp_path, PROMPTED).finding("padding-trained")
+
+
+def test_a_default_dtype_of_half_precision_is_only_remembered(tmp_path):
+    loop = """
+torch.set_default_dtype(torch.float16)
+model = transformers.LlamaForCausalLM(transformers.AutoConfig.from_pretrained("model"))
+optimizer = torch.optim.SGD(model.parameters(), 1e-3)
+assert torch.ones(1).dtype == model.dtype"""
+    result = run(tmp_path, loop + SAMPLING)
+    assert result.json["memory"]["parts"]["weights"] == 2 * 1_591_456, result.out

@@ -16,7 +16,7 @@ from typing import Any
 from .. import frames, hooks, records
 from ..observe.job import core_of, describe_accelerator, describe_deepspeed, plain_name, tokenizer_of, write_job
 from .narrow import MARK
-from .notes import around
+from .notes import around, caller, substituted
 from .plan import current
 from .progress import seen
 
@@ -37,6 +37,7 @@ _ran: list[Any] = []  # models, outermost first
 _searched: set[str] = set()  # the user's files
 _parts: set[int] = set()  # the ids of their modules
 _recorded: set[int] = set()  # the ids of the models that ran with autograd, and so kept their activations
+_defaults = ["float32"]  # the dtypes that the script has made torch's default, the latest last
 _live = SimpleNamespace(trainer=None, optimizer=None, loader=None, rows=0, own_optimizer=False, final=False)
 
 
@@ -61,6 +62,7 @@ def replaced(name: str, real: Any, used: Any) -> None:
 
 def asked_of_model(config: Any, options: dict[str, Any], default_dtype: Any) -> dict[str, Any]:
     """What a call that loads or builds a model asks for. Auto classes have moved some options into `config`."""
+    default_dtype = _defaults[-1] if default_dtype == "float32" else default_dtype
     dtype = options.get("dtype") or options.get("torch_dtype") or default_dtype
     content = config.to_dict()
     if quantization := options.get("quantization_config"):
@@ -155,6 +157,15 @@ def watch_torch(torch: Any) -> None:
     def iterated(loader: Any) -> None:
         if not seen.backwards and torch.is_grad_enabled():
             _live.loader = loader
+
+    @around(torch, "set_default_dtype")
+    def set_default(original: Any, dtype: Any) -> None:
+        if plain_name(dtype) in _CASTS.values() and frames.is_users(caller().co_filename):
+            _defaults.append(plain_name(dtype))
+            if dtype != torch.float32:
+                substituted("precision")
+            dtype = torch.float32
+        original(dtype)
 
     _after(torch.cuda, "is_available", _looked_for_gpu)
     for name, dtype in _CASTS.items():

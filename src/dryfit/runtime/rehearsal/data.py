@@ -172,6 +172,9 @@ def coverage(result: RunResult) -> Iterator[Outcome]:
             yield Checked(Text("{rows:row(s)} as the model got them", rows=rows), "rows")
         if not data.labelled and result.first("trained") and data.spec.role != "eval":
             yield Skipped(Text("the labels"), Text("the job makes them after the collator, or they are not tokens"))
+        is_unscored = not (result.first("trained") or getattr(data.spec.encoder, "scores_padding", False))
+        if data.labelled and is_unscored and data.spec.role == "train":
+            yield Skipped(Text("whether the padding is trained"), Text("the job's loss was not seen"))
         if data.whole and total and total - rows > _LEFT_OVER * total + _LAST_BATCHES:
             drawn = Text("the job's sampler gave {rows:,} of {total:,} records in one epoch", rows=rows, total=total)
             yield Skipped(Text("the rest of the dataset"), drawn)
