@@ -156,3 +156,15 @@ optimizer = torch.optim.SGD(model.parameters(), 1e-3)
 assert torch.ones(1).dtype == model.dtype"""
     result = run(tmp_path, loop + SAMPLING)
     assert result.json["memory"]["parts"]["weights"] == 2 * 1_591_456, result.out
+
+
+@pytest.mark.parametrize(("spoiled", "is_rare"), [("records[102:103]", True), ("records", False)])
+def test_one_record_is_blamed_only_if_others_pass(tmp_path, spoiled, is_rare):
+    loop = f"""
+[record.pop("answer") for record in {spoiled}]
+for batch in DataLoader(records, 4, sampler=range(119, -1, -1), collate_fn=collate):
+    step(model(**batch).loss)
+"""
+    result = run(tmp_path, loop)
+    assert result.json["verdict"] == "fail"
+    assert ("Other records pass" in result.json["findings"][0]["explanation"]) == is_rare, result.out

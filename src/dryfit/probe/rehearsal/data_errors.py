@@ -24,11 +24,17 @@ def record_error(
     lengths: Sequence[int] = (),
     file: str | None = None,
     is_fed: bool = True,
+    others_pass: bool = False,
 ) -> None:
     """`stage` is "map", "loop", "dataset", "collator", "stream", or "batch" if each record is fine alone."""
     _blamed.add(type(error))
     user = frames.call_site(reversed(list(traceback.walk_tb(error.__traceback__))))[1]
-    facts = {"records": list(numbers[:FIRST]), "lengths": list(lengths[:FIRST]), "file": file}
+    facts = {
+        "records": list(numbers[:FIRST]),
+        "lengths": list(lengths[:FIRST]),
+        "file": file,
+        "others_pass": others_pass,
+    }
     records.write(
         "data-failed" if is_fed else "data-would-fail", stage=stage, error=type(error).__name__, user=user, **facts
     )
@@ -40,7 +46,7 @@ def blame_loop() -> None:
     if error is None or type(error) in _blamed:
         return
     if found := hooks.attempt("the failed record", loop_records.find, error):
-        record_error(error, "loop", [own_numbers(found.source)(found.at)], file=found.file)
+        record_error(error, "loop", [own_numbers(found.source)(found.at)], file=found.file, others_pass=found.at > 0)
 
 
 def raised(action: Callable[..., Any], *args: Any) -> Exception | None:
@@ -75,7 +81,7 @@ def _find(dataset: Any, error: Exception, apply: Callable[[Any], Any]) -> None:
         first, last = (first, middle) if alike(first, middle) else (middle, last)
     alone = alike(first, last) if last else None
     if alone:
-        record_error(alone, "map", [own_numbers(dataset)(first)])
+        record_error(alone, "map", [own_numbers(dataset)(first)], others_pass=first > 0)
 
 
 def _being_mapped(error: Exception) -> tuple[int, int] | None:

@@ -214,7 +214,8 @@ class IndexedSweep:
             errors = {number: raised(action, index) for index, number in zip(indices[:64], numbers)}
             alike = {number: own for number, own in sorted(errors.items()) if own and type(own) is type(error)}
             if alike:
-                return record_error(next(iter(alike.values())), stage, list(alike), is_fed=self.sweep.is_fed)
+                first, others_pass = next(iter(alike.values())), bool(self.sweep.rows) or not all(errors.values())
+                return record_error(first, stage, list(alike), is_fed=self.sweep.is_fed, others_pass=others_pass)
         return record_error(error, "batch", numbers, _lengths(dataset, indices[:FIRST]), is_fed=self.sweep.is_fed)
 
 

@@ -152,9 +152,8 @@ def _at_rows(finding: Finding, failed: Record) -> Finding:
     finding = replace(
         finding, evidence=(*finding.evidence, *rows), facts={"records": failed["records"], **finding.facts}
     )
-    # The records before it were fine, so it is not the names of the columns that are wrong.
-    is_one_record = failed["stage"] not in ("batch", "stream") and min(failed["records"]) > 1
-    if not (is_one_record and finding.cause in ("dataset-schema", "unknown")):
+    # Where other records are fine, it is not the names of the columns that are wrong.
+    if not (failed["others_pass"] and finding.cause in ("dataset-schema", "unknown")):
         return finding
     message = Text(
         "the job's data code raises {error} on record {first}", error=failed["error"], first=failed["records"][0]
